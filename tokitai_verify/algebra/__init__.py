@@ -1,0 +1,1 @@
+"""Scalar expressions, the laws stated in them, and the domains that obey those laws."""

@@ -1,0 +1,397 @@
+"""Scalar expressions: the one language of op definitions, laws, stages, kernels and witnesses.
+
+    e ::= Const | Var | App(op, e...) | Read(tensor, e...) | Fold(k < e, acc = e; e)
+
+Index division rounds down and remainders are not negative, as in Python and SMT-LIB.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+from operator import is_
+from typing import NoReturn
+
+from tokitai_verify.algebra.types import BOOL, INDEX
+
+
+class Expr:
+    """An immutable expression. Two are equal when they are spelled alike."""
+
+    type: str
+    _digest: bytes | None = None
+    _free: frozenset[str] | None = None
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        """The direct subexpressions."""
+        return ()
+
+    def rebuilt(self, parts: tuple[Expr, ...]) -> Expr:
+        """The same node over other subexpressions."""
+        return self
+
+    def head(self) -> object:
+        """All that is particular to this node, apart from its type and its parts."""
+        raise NotImplementedError
+
+    @property
+    def digest(self) -> bytes:
+        """A collision-resistant name for this spelling."""
+        if (known := self._digest) is None:
+            head = repr((self.__class__.__name__, self.head(), self.type)).encode()
+            known = blake2b(b"".join([head, *[p.digest for p in self.parts]])).digest()[:32]
+            self.__dict__["_digest"] = known
+        return known
+
+    @property
+    def free(self) -> frozenset[str]:
+        """The names of the variables that no fold binds."""
+        if (known := self._free) is None:
+            known = self.__dict__["_free"] = self._find_free()
+        return known
+
+    def _find_free(self) -> frozenset[str]:
+        return frozenset().union(*[part.free for part in self.parts])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("an expression has no truth value")
+
+    def _arithmetic(self, op: str, other: Operand) -> Expr:
+        return App(op, (self, lift(other, self.type)), self.type)
+
+    def __add__(self, other: Operand) -> Expr:
+        if self.type == INDEX and _is_const(other, 0):
+            return self
+        if self.type == INDEX and _is_const(self, 0):
+            return lift(other)
+        return self._arithmetic("add", other)
+
+    def __sub__(self, other: Operand) -> Expr:
+        if self.type == INDEX and _is_const(other, 0):
+            return self
+        return self._arithmetic("sub", other)
+
+    def __mul__(self, other: Operand) -> Expr:
+        if self.type == INDEX and _is_const(other, 1):
+            return self
+        return self._arithmetic("mul", other)
+
+    def __floordiv__(self, other: Operand) -> Expr:
+        if self.type == INDEX and _is_const(other, 1):
+            return self
+        return self._arithmetic("div", other)
+
+    def __mod__(self, other: Operand) -> Expr:
+        return self._arithmetic("mod", other)
+
+    def __lt__(self, other: Operand) -> Expr:
+        return App("lt", (self, lift(other, self.type)), BOOL)
+
+    def __le__(self, other: Operand) -> Expr:
+        return App("le", (self, lift(other, self.type)), BOOL)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return lift(other, self.type) < self
+
+    def __ge__(self, other: Operand) -> Expr:
+        return lift(other, self.type) <= self
+
+    def __and__(self, other: Expr) -> Expr:
+        return all_of((self, other))
+
+    def __or__(self, other: Expr) -> Expr:
+        return App("or", (self, other), BOOL)
+
+    def __invert__(self) -> Expr:
+        return App("not", (self,), BOOL)
+
+
+Operand = Expr | int
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Expr):
+    """An integer; for a machine type, a bit pattern."""
+
+    value: int
+    type: str = INDEX
+
+    def head(self) -> object:
+        return self.value
+
+
+@dataclass(frozen=True, eq=False)
+class Var(Expr):
+    """A size, a loop counter, or the running value of a fold."""
+
+    name: str
+    type: str = INDEX
+
+    def head(self) -> object:
+        return self.name
+
+    def _find_free(self) -> frozenset[str]:
+        return frozenset({self.name})
+
+
+@dataclass(frozen=True, eq=False)
+class App(Expr):
+    """An operator applied to operands."""
+
+    op: str
+    args: tuple[Expr, ...]
+    type: str
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return self.args
+
+    def rebuilt(self, parts: tuple[Expr, ...]) -> Expr:
+        return App(self.op, parts, self.type)
+
+    def head(self) -> object:
+        return self.op
+
+
+@dataclass(frozen=True, eq=False)
+class Read(Expr):
+    """One element of a tensor, a scan or a buffer."""
+
+    name: str
+    index: tuple[Expr, ...]
+    type: str
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return self.index
+
+    def rebuilt(self, parts: tuple[Expr, ...]) -> Expr:
+        return Read(self.name, parts, self.type)
+
+    def head(self) -> object:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Fold(Expr):
+    """`acc = init`, then `acc = step` for `counter = 0, 1, ..., extent - 1` in that order."""
+
+    counter: str
+    acc: str
+    extent: Expr
+    init: Expr
+    step: Expr
+    type: str
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return (self.extent, self.init, self.step)
+
+    def rebuilt(self, parts: tuple[Expr, ...]) -> Expr:
+        extent, init, step = parts
+        return Fold(self.counter, self.acc, extent, init, step, self.type)
+
+    def head(self) -> object:
+        return (self.counter, self.acc)
+
+    def _find_free(self) -> frozenset[str]:
+        return self.extent.free | self.init.free | (self.step.free - {self.counter, self.acc})
+
+    def step_at(self, counter: Expr, acc: Expr) -> Expr:
+        """The step, given its counter and the value so far."""
+        return substitute(self.step, {self.counter: counter, self.acc: acc})
+
+
+TRUE = Const(1, BOOL)
+FALSE = Const(0, BOOL)
+ZERO = Const(0)
+ONE = Const(1)
+
+
+def _is_const(operand: Operand, value: int) -> bool:
+    return (operand.value if isinstance(operand, Const) else operand) == value
+
+
+def lift(operand: Operand, type: str = INDEX) -> Expr:
+    """An expression for a Python integer; an expression stays as it is."""
+    return operand if isinstance(operand, Expr) else Const(operand, type)
+
+
+def apply(op: str, *args: Expr) -> Expr:
+    """An operator whose result has the type of its last operand."""
+    return App(op, args, args[-1].type)
+
+
+def minimum(a: Operand, b: Operand) -> Expr:
+    return apply("min", lift(a), lift(b))
+
+
+def maximum(a: Operand, b: Operand) -> Expr:
+    return apply("max", lift(a), lift(b))
+
+
+def equal(a: Expr, b: Operand) -> Expr:
+    return App("eq", (a, lift(b, a.type)), BOOL)
+
+
+def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+    """One of two values, by a condition on indices. Only the chosen one is evaluated."""
+    if condition is TRUE or then is otherwise:
+        return then
+    return App("select", (condition, then, otherwise), then.type)
+
+
+def cast(value: Expr, type: str) -> Expr:
+    """The same integer in another type."""
+    return value if value.type == type else App("cast", (value,), type)
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    kept = tuple(condition for condition in conditions if condition is not TRUE)
+    return App("and", kept, BOOL) if len(kept) > 1 else kept[0] if kept else TRUE
+
+
+def implies(condition: Expr, consequence: Expr) -> Expr:
+    return consequence if condition is TRUE or consequence is TRUE else ~condition | consequence
+
+
+def within(value: Expr, stop: Operand, start: Operand = 0) -> Expr:
+    """`start <= value < stop`."""
+    return (value >= start) & (value < stop)
+
+
+def inside(index: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    """That `index` names an element of an array of this shape."""
+    return all_of(within(i, size) for i, size in zip(index, shape, strict=True))
+
+
+def same_index(a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
+    return all_of(equal(x, y) for x, y in zip(a, b, strict=True))
+
+
+def unused(stem: str, taken: frozenset[str] | set[str]) -> str:
+    """A name like `stem` that is not taken."""
+    while stem in taken:
+        stem += "_"
+    return stem
+
+
+def fold(stem: str, extent: Expr, init: Expr, step: Callable[[Expr, Expr], Expr]) -> Fold:
+    """The fold of `step(counter, acc)`, with binders that capture nothing in the step."""
+    taken = step(ZERO, Const(0, init.type)).free
+    counter, acc = unused(stem, taken), unused(f"{stem}_acc", taken)
+    return Fold(counter, acc, extent, init, step(Var(counter), Var(acc, init.type)), init.type)
+
+
+def walk(*roots: Expr) -> Iterator[Expr]:
+    """Every subexpression once, parts before wholes."""
+    seen: set[int] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        node, finished = stack.pop()
+        if finished:
+            yield node
+        elif id(node) not in seen:
+            seen.add(id(node))
+            stack.append((node, True))
+            stack.extend([(part, False) for part in reversed(node.parts)])
+
+
+def transform(root: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """Rebuild from the leaves up, passing each node through `change`. Binders are not renamed."""
+    done: dict[int, Expr] = {}
+    for node in walk(root):
+        parts = tuple([done[id(part)] for part in node.parts])
+        done[id(node)] = change(node if all(map(is_, parts, node.parts)) else node.rebuilt(parts))
+    return done[id(root)]
+
+
+def substitute(root: Expr, values: Mapping[str, Expr]) -> Expr:
+    """Replace free variables all at once, renaming any binder that would capture."""
+    done: dict[int, Expr] = {}
+
+    def visit(node: Expr) -> Expr:
+        if node.free.isdisjoint(values):
+            return node
+        if isinstance(node, Var):
+            return values[node.name]
+        if (result := done.get(id(node))) is None:
+            result = under_binders(node) if isinstance(node, Fold) else over_parts(node)
+            done[id(node)] = result
+        return result
+
+    def over_parts(node: Expr) -> Expr:
+        return node.rebuilt(tuple([visit(part) for part in node.parts]))
+
+    def under_binders(node: Fold) -> Expr:
+        outer = {name: values[name] for name in node.free if name in values}
+        taken = node.free.union(*(value.free for value in outer.values()))
+        counter = unused(node.counter, taken)
+        acc = unused(node.acc, taken | {counter})
+        inner = outer | {node.counter: Var(counter), node.acc: Var(acc, node.type)}
+        step = substitute(node.step, inner)
+        return Fold(counter, acc, visit(node.extent), visit(node.init), step, node.type)
+
+    return visit(root)
+
+
+def replace_reads(root: Expr, element: Callable[[Read], Expr]) -> Expr:
+    """Replace each read by `element(read)`, whose other free variables no binder may capture."""
+
+    def visit(node: Expr) -> Expr:
+        if isinstance(node, Fold):
+            # Stand-ins that no name can spell keep the binders apart from what `element` brings.
+            counter, acc = f"#{id(node)}", f"#{id(node)}acc"
+            step = visit(node.step_at(Var(counter), Var(acc, node.type)))
+            return fold(
+                node.counter,
+                visit(node.extent),
+                visit(node.init),
+                lambda k, so_far: substitute(step, {counter: k, acc: so_far}),
+            )
+        if node not in done:
+            result = node.rebuilt(tuple([visit(part) for part in node.parts]))
+            done[node] = element(result) if isinstance(result, Read) else result
+        return done[node]
+
+    done: dict[Expr, Expr] = {}
+    return visit(root)
+
+
+@dataclass(frozen=True)
+class Function:
+    """An expression with named holes: a tensor given by a formula for its elements."""
+
+    params: tuple[str, ...]
+    body: Expr
+
+    def __call__(self, *args: Expr) -> Expr:
+        return substitute(self.body, dict(zip(self.params, args, strict=True)))
+
+
+def flatten(index: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    """The row-major offset of an element. The printer and Lean's statement both use this."""
+    offset = index[0] if index else ZERO
+    for position, size in zip(index[1:], shape[1:], strict=True):
+        offset = offset * size + position
+    return offset
+
+
+def retype(root: Expr, old: str, new: str, operator: Callable[[App], Expr] | None = None) -> Expr:
+    """Read values of type `old` as type `new`, with `operator` giving their operators' meaning."""
+
+    def change(node: Expr) -> Expr:
+        if node.type != old:
+            return node
+        moved = replace(node, type=new)  # type: ignore[type-var]
+        return operator(moved) if operator and isinstance(moved, App) else moved
+
+    return transform(root, change)

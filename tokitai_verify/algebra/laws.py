@@ -1,0 +1,206 @@
+"""Laws, which a domain obeys, and theorems, which follow from laws.
+
+Each is an equation between expressions. The provers are given these very objects, and the
+checker instantiates these very objects, so a statement cannot drift from its use.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tokitai_verify.algebra.expr import (
+    ZERO,
+    App,
+    Const,
+    Expr,
+    Function,
+    Read,
+    Var,
+    apply,
+    equal,
+    fold,
+    select,
+)
+from tokitai_verify.algebra.types import CARRIER, INTEGER
+
+
+@dataclass(frozen=True)
+class Equation:
+    """`left = right` for all values of the variables and tensors in it. Indices are natural."""
+
+    name: str
+    left: Expr
+    right: Expr
+    theorem: str | None = None
+    """The Lean theorem that proves it. A law has none: each domain brings its own evidence."""
+    laws: tuple[str, ...] = ()
+    """The laws that the theorem assumes."""
+    conditions: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True)
+class Use:
+    """A producer's witness that an equation applies at one place in an expression."""
+
+    equation: str
+    context: Expr
+    """The whole expression, with `Var(HOLE)` where one side of the equation stands."""
+    bindings: tuple[tuple[str, Function], ...]
+    """What each variable and tensor of the equation stands for."""
+    backwards: bool = False
+
+
+HOLE = "hole"
+
+_x, _y, _z = (Var(name, CARRIER) for name in "xyz")
+_zero, _one, _lowest = (App(name, (), CARRIER) for name in ("zero", "one", "lowest"))
+_K, _L, _W = Var("K"), Var("L"), Var("W")
+
+
+def _max(a: Expr, b: Expr) -> Expr:
+    return apply("max", a, b)
+
+
+_LAWS = (
+    Equation("add_assoc", (_x + _y) + _z, _x + (_y + _z)),
+    Equation("add_comm", _x + _y, _y + _x),
+    Equation("add_zero", _x + _zero, _x),
+    Equation("zero_add", _zero + _x, _x),
+    Equation("sub_zero", _x - _zero, _x),
+    Equation("neg_neg", apply("neg", apply("neg", _x)), _x),
+    Equation("mul_assoc", (_x * _y) * _z, _x * (_y * _z)),
+    Equation("mul_comm", _x * _y, _y * _x),
+    Equation("mul_one", _x * _one, _x),
+    Equation("one_mul", _one * _x, _x),
+    Equation("mul_zero", _x * _zero, _zero),
+    Equation("mul_add", _x * (_y + _z), _x * _y + _x * _z),
+    Equation("fma_def", apply("fma", _x, _y, _z), _z + _x * _y),
+    Equation("max_assoc", _max(_max(_x, _y), _z), _max(_x, _max(_y, _z))),
+    Equation("max_comm", _max(_x, _y), _max(_y, _x)),
+    Equation("max_lowest", _max(_x, _lowest), _x),
+    Equation("max_again", _max(_max(_x, _y), _y), _max(_x, _y)),
+)
+LAWS = {law.name: law for law in _LAWS}
+ORDER_LAWS = frozenset(name for name in LAWS if name.startswith("max_"))
+RING_LAWS = frozenset(LAWS) - ORDER_LAWS
+
+
+def _at(name: str, *index: Expr, type: str = CARRIER) -> Expr:
+    return Read(name, index, type)
+
+
+def _dot(stem: str, size: Expr, a: Callable[[Expr], Expr], b: Callable[[Expr], Expr]) -> Expr:
+    return fold(stem, size, _zero, lambda k, acc: apply("fma", a(k), b(k), acc))
+
+
+def _vector(name: str) -> Callable[[Expr], Expr]:
+    return lambda k: _at(name, k)
+
+
+def _in_lanes(
+    name: str,
+    theorem: str,
+    laws: tuple[str, ...],
+    start: Expr,
+    join: str,
+    step: Callable[[Expr, Expr], Expr],
+) -> Equation:
+    """A reduction may run in W lanes that are then joined, with the last K mod W terms after."""
+
+    def lane(position: Expr) -> Expr:
+        return fold("q", _K // _W, start, lambda q, acc: step(q * _W + position, acc))
+
+    joined = fold("l", _W, start, lambda position, acc: apply(join, acc, lane(position)))
+    with_tail = fold("t", _K % _W, joined, lambda t, acc: step(_K // _W * _W + t, acc))
+    return Equation(name, fold("k", _K, start, step), with_tail, theorem, laws, (_W > 0,))
+
+
+def _delayed_reduction() -> Equation:
+    """A sum mod p need only be shrunk every D terms, by folding its high digit base B."""
+    p, base, delay = Var("p", INTEGER), Var("B", INTEGER), Var("D")
+    zero = Const(0, INTEGER)
+
+    def lazy(k: Expr, acc: Expr) -> Expr:
+        shrunk = acc // base * (base % p) + acc % base
+        return select(equal(k % delay, ZERO), shrunk, acc) + _at("f", k, type=INTEGER)
+
+    eager = fold("k", _K, zero, lambda k, acc: (acc + _at("f", k, type=INTEGER)) % p)
+    return Equation("delayed_reduction", eager, fold("k", _K, zero, lazy) % p, "delayed_reduction")
+
+
+_SUMS = ("add_assoc", "add_comm", "add_zero")
+_a, _b, _c = _vector("a"), _vector("b"), _vector("c")
+
+_THEOREMS = (
+    _in_lanes("sum_in_lanes", "fold_in_lanes", _SUMS, _zero, "add", lambda k, acc: acc + _a(k)),
+    _in_lanes(
+        "max_in_lanes",
+        "fold_in_lanes",
+        ("max_assoc", "max_comm", "max_lowest"),
+        _lowest,
+        "max",
+        lambda k, acc: _max(acc, _a(k)),
+    ),
+    _in_lanes(
+        "dot_in_lanes",
+        "dot_in_lanes",
+        (*_SUMS, "fma_def"),
+        _zero,
+        "add",
+        lambda k, acc: apply("fma", _a(k), _b(k), acc),
+    ),
+    _delayed_reduction(),
+    Equation(
+        "matmul_assoc",
+        _dot("l", _L, lambda m: _dot("k", _K, _a, lambda k: _at("b", k, m)), _c),
+        _dot("k", _K, _a, lambda k: _dot("l", _L, lambda m: _at("b", k, m), _c)),
+        "matmul_assoc",
+        (*_SUMS, "mul_assoc", "mul_comm", "mul_zero", "mul_add", "fma_def"),
+    ),
+    Equation(
+        "matmul_add",
+        _dot("k", _K, _a, lambda k: _b(k) + _c(k)),
+        _dot("k", _K, _a, _b) + _dot("k", _K, _a, _c),
+        "matmul_add",
+        (*_SUMS, "mul_add", "fma_def"),
+    ),
+    Equation(
+        "matmul_transpose",
+        _dot("k", _K, _a, _b),
+        _dot("k", _K, _b, _a),
+        "matmul_transpose",
+        ("mul_comm", "fma_def"),
+    ),
+)
+THEOREMS = {theorem.name: theorem for theorem in _THEOREMS}
+EQUATIONS = LAWS | THEOREMS
+
+
+def modular(node: Expr, modulus: Expr) -> Expr:
+    """What a ring operator means on residues in `[0, modulus)`, given as integers."""
+    match node:
+        case App("zero"):
+            return Const(0, INTEGER)
+        case App("one"):
+            return Const(1, INTEGER)
+        case App("add", (x, y)):
+            return (x + y) % modulus
+        case App("sub", (x, y)):
+            return (x + (modulus - y)) % modulus
+        case App("neg", (x,)):
+            return (modulus - x) % modulus
+        case App("mul", (x, y)):
+            return x * y % modulus
+        case App("fma", (x, y, z)):
+            return (z + x * y) % modulus
+    raise ValueError(f"residues have no operator {node.head()}")
+
+
+def dot_error(u: Expr, eta: Expr, terms: Expr, magnitude: Expr) -> Expr:
+    """How far a float sum of products can lie from the true one, in any order of summation.
+
+    `u` is the unit roundoff, `eta` the most that one underflow loses, and `magnitude` the sum of
+    the absolute products. Lean proves this formula, and the cross-check evaluates it.
+    """
+    one, two = Const(1, u.type), Const(2, u.type)
+    growth = App("pow", (one + u, terms), u.type)
+    return (growth - one) * magnitude + two * App("cast", (terms,), u.type) * eta * growth

@@ -1,0 +1,21 @@
+"""The errors that Tokitai raises."""
+
+
+class TokitaiError(Exception):
+    """The base of every error that Tokitai raises."""
+
+
+class InputError(TokitaiError):
+    """A program, file, array or option is not valid."""
+
+
+class RefutedError(TokitaiError):
+    """An obligation is false, or a result disagrees with the reference."""
+
+
+class UnprovedError(TokitaiError):
+    """An obligation has no evidence: a prover is missing, timed out, crashed or gave up."""
+
+
+class ToolchainError(TokitaiError):
+    """This machine cannot build or faithfully run a proved plan."""

@@ -1,0 +1,167 @@
+"""Lean statements, generated from the objects that the compiler executes.
+
+Apart from the model of rounding, they use core Lean alone, so nothing that `proofs/` defines can
+change what they say.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+from tokitai_verify.algebra.expr import App, Const, Expr, Fold, Read, Var, flatten, retype, walk
+from tokitai_verify.algebra.laws import LAWS, RING_LAWS, THEOREMS, Equation, dot_error, modular
+from tokitai_verify.algebra.types import CARRIER, INDEX, INTEGER
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A proposition, and the library theorem that is claimed to have it as its type."""
+
+    theorem: str
+    text: str
+
+
+_FIELD = "F"
+_SORTS = {INDEX: "Nat", INTEGER: "Int", CARRIER: "R", _FIELD: "F"}
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%", "pow": "^"}
+_INFIX |= {"lt": "<", "le": "≤", "eq": "="}
+
+
+def _term(node: Expr) -> str:
+    match node:
+        case Const(value, type):
+            return f"({value} : {_SORTS[type]})"
+        case Var(name):
+            return name
+        case App("select", (condition, then, otherwise)):
+            return f"(if {_term(condition)} then {_term(then)} else {_term(otherwise)})"
+        case App("cast", (value,), type):
+            return f"(Nat.cast {_term(value)} : {_SORTS[type]})"
+        case Read(name, args) | App(name, args, "R"):
+            return f"({' '.join([name, *map(_term, args)])})" if args else name
+        # Lean's subtraction of naturals stops at zero, and ours does not.
+        case App(op, (left, right), type) if op in _INFIX and (op, type) != ("sub", INDEX):
+            return f"({_term(left)} {_INFIX[op]} {_term(right)})"
+        case Fold(counter, acc, extent, init, step, type):
+            return (
+                f"(Nat.rec (motive := fun _ => {_SORTS[type]}) {_term(init)} "
+                f"(fun {counter} {acc} => {_term(step)}) {_term(extent)})"
+            )
+    raise ValueError(f"{node!r} has no Lean spelling")
+
+
+def _binders(signatures: dict[str, list[str]]) -> str:
+    return " ".join(
+        f"({name} : {' → '.join(_SORTS[type] for type in types)})"
+        for name, types in sorted(signatures.items(), key=lambda item: (len(item[1]), item[0]))
+    )
+
+
+def _for_all(left: Expr, right: Expr, conditions: tuple[Expr, ...] = ()) -> str:
+    """`left = right` for every value of the variables and tensors in it."""
+    free = left.free.union(right.free, *(condition.free for condition in conditions))
+    signatures = {}
+    for node in walk(left, right, *conditions):
+        if isinstance(node, Read) or (isinstance(node, Var) and node.name in free):
+            signatures[node.name] = [*(part.type for part in node.parts), node.type]
+    claim = " → ".join([*map(_term, conditions), f"{_term(left)} = {_term(right)}"])
+    return f"∀ {_binders(signatures)}, {claim}"
+
+
+@cache
+def of_theorem(theorem: Equation) -> Statement:
+    """The equation, in any structure whose operators obey the laws that it lists."""
+    assert theorem.theorem is not None
+    laws = [LAWS[name] for name in theorem.laws]
+    sides = [side for equation in (theorem, *laws) for side in (equation.left, equation.right)]
+    operators = {
+        node.op: [CARRIER] * (len(node.args) + 1)
+        for node in walk(*sides)
+        if isinstance(node, App) and node.type == CARRIER
+    }
+    text = "".join(f"({_for_all(law.left, law.right)}) → " for law in laws)
+    text += _for_all(theorem.left, theorem.right, theorem.conditions)
+    if operators:
+        text = f"∀ (R : Type) {_binders(operators)}, {text}"
+    return Statement(theorem.theorem, text)
+
+
+@cache
+def of_modular_law(law: Equation) -> Statement:
+    """The law, for residues modulo any p > 1."""
+    p = Var("p", INTEGER)
+    left, right = (
+        retype(side, CARRIER, INTEGER, lambda node: modular(node, p))
+        for side in (law.left, law.right)
+    )
+    residues = [Var(name, INTEGER) for name in sorted(law.left.free | law.right.free)]
+    ranges = [bound for x in residues for bound in (x >= 0, x < p)]
+    return Statement(f"Modular.{law.name}", _for_all(left, right, (p > 1, *ranges)))
+
+
+@cache
+def of_flattening() -> tuple[Statement, ...]:
+    """Row-major offsets stay in the array, tell elements apart, and are linear along an axis."""
+
+    def offset(position: str, size: str, axes: str = "axes") -> str:
+        step = flatten((Var("o"), Var(position)), (Var("unused"), Var(size)))
+        return f"(List.foldl (fun o a => {_term(step)}) 0 {axes})"
+
+    def product(axes: str) -> str:
+        return f"(List.foldl (fun s a => s * a.2) 1 {axes})"
+
+    def moved(position: str) -> str:
+        return offset("a.1", "a.2", f"(outer ++ ({position}, n) :: inner)")
+
+    return (
+        Statement(
+            "flatten_lt",
+            "∀ (axes : List (Nat × Nat)), (∀ a ∈ axes, a.1 < a.2) → "
+            f"{offset('a.1', 'a.2')} < {product('axes')}",
+        ),
+        Statement(
+            "flatten_injective",
+            "∀ (axes : List (Nat × Nat × Nat)), (∀ a ∈ axes, a.1 < a.2.2 ∧ a.2.1 < a.2.2) → "
+            f"{offset('a.1', 'a.2.2')} = {offset('a.2.1', 'a.2.2')} → ∀ a ∈ axes, a.1 = a.2.1",
+        ),
+        Statement(
+            "flatten_stride",
+            "∀ (outer inner : List (Nat × Nat)) (i n lane : Nat), "
+            f"{moved('i + lane')} = {moved('i')} + lane * {product('inner')}",
+        ),
+    )
+
+
+@cache
+def of_dot_error() -> Statement:
+    """The bound holds for every tree of roundings that `Tokitai.Dot` admits."""
+    u, eta, magnitude = (Var(name, _FIELD) for name in ("u", "eta", "magnitude"))
+    bound = _term(dot_error(u, eta, Var("n"), magnitude))
+    return Statement(
+        "dot_error",
+        "∀ (F : Type) [Lean.Grind.Field F] [LE F] [LT F] [Std.LawfulOrderLT F] "
+        "[Std.IsLinearOrder F] [Lean.Grind.OrderedRing F] (u eta : F), 0 ≤ u → 0 ≤ eta → "
+        "∀ (n : Nat) (exact magnitude computed : F), "
+        "Tokitai.Dot u eta n exact magnitude computed → "
+        f"computed - exact ≤ {bound} ∧ exact - computed ≤ {bound}",
+    )
+
+
+def catalogue() -> tuple[Statement, ...]:
+    """Every statement that a plan can rely on."""
+    return (
+        *map(of_theorem, THEOREMS.values()),
+        *(of_modular_law(LAWS[name]) for name in sorted(RING_LAWS)),
+        *of_flattening(),
+        of_dot_error(),
+    )
+
+
+def binding_file(statements: tuple[Statement, ...]) -> str:
+    """Lean source with one line a statement: it checks the theorem's type and lists its axioms."""
+    lines = ["import Tokitai", "set_option autoImplicit false", "attribute [local instance] Lean.Grind.Semiring.natCast"]
+    for number, statement in enumerate(statements):
+        lines.append(
+            f"theorem bound{number} : {statement.text} := @Tokitai.{statement.theorem} "
+            f"#print axioms bound{number}"
+        )
+    return "\n".join(lines) + "\n"
