@@ -1,0 +1,54 @@
+prelude
+import Tokitai.Sums
+
+/-!
+# Laws of the matrix product
+
+Each is stated for one entry of the result, and assumes only the scalar laws that it needs.
+-/
+
+namespace Tokitai
+
+theorem mul_sum {R : Type} {zero : R} {add mul : R → R → R} (mul_zero : ∀ x, mul x zero = zero)
+    (mul_add : ∀ x y z, mul x (add y z) = add (mul x y) (mul x z)) (x : R) (n : Nat)
+    (f : Nat → R) : mul x (sum zero add n f) = sum zero add n fun k => mul x (f k) := by
+  induction n with
+  | zero => exact mul_zero x
+  | succ n ih => rw [sum_succ, sum_succ, mul_add, ih]
+
+/-- Graph rewrites rely on this for `(A B) C = A (B C)`. -/
+theorem matmul_assoc (R : Type) (zero : R) (add mul : R → R → R) (fma : R → R → R → R)
+    (add_assoc : ∀ x y z, add (add x y) z = add x (add y z))
+    (add_comm : ∀ x y, add x y = add y x) (add_zero : ∀ x, add x zero = x)
+    (mul_assoc : ∀ x y z, mul (mul x y) z = mul x (mul y z))
+    (mul_comm : ∀ x y, mul x y = mul y x) (mul_zero : ∀ x, mul x zero = zero)
+    (mul_add : ∀ x y z, mul x (add y z) = add (mul x y) (mul x z))
+    (fma_def : ∀ x y z, fma x y z = add z (mul x y))
+    (K L : Nat) (a c : Nat → R) (b : Nat → Nat → R) :
+    dot zero fma L (fun l => dot zero fma K a fun k => b k l) c
+      = dot zero fma K a fun k => dot zero fma L (b k) c := by
+  simp only [dot_eq_sum fma_def, mul_sum mul_zero mul_add]
+  rw [sum_exchange ⟨add_assoc, add_comm, add_zero⟩ K L]
+  refine sum_congr fun l _ => ?_
+  rw [mul_comm, mul_sum mul_zero mul_add]
+  exact sum_congr fun k _ => (mul_comm ..).trans (mul_assoc ..)
+
+/-- Graph rewrites rely on this for `A (B + C) = A B + A C`. -/
+theorem matmul_add (R : Type) (zero : R) (add mul : R → R → R) (fma : R → R → R → R)
+    (add_assoc : ∀ x y z, add (add x y) z = add x (add y z))
+    (add_comm : ∀ x y, add x y = add y x) (add_zero : ∀ x, add x zero = x)
+    (mul_add : ∀ x y z, mul x (add y z) = add (mul x y) (mul x z))
+    (fma_def : ∀ x y z, fma x y z = add z (mul x y)) (K : Nat) (a b c : Nat → R) :
+    dot zero fma K a (fun k => add (b k) (c k))
+      = add (dot zero fma K a b) (dot zero fma K a c) := by
+  simp only [dot_eq_sum fma_def, mul_add]
+  exact sum_add ⟨add_assoc, add_comm, add_zero⟩ ..
+
+/-- Graph rewrites rely on this for `(A B)ᵀ = Bᵀ Aᵀ`. It keeps the order of the additions. -/
+theorem matmul_transpose (R : Type) (zero : R) (add mul : R → R → R) (fma : R → R → R → R)
+    (mul_comm : ∀ x y, mul x y = mul y x) (fma_def : ∀ x y z, fma x y z = add z (mul x y))
+    (K : Nat) (a b : Nat → R) : dot zero fma K a b = dot zero fma K b a := by
+  rw [dot_eq_sum fma_def, dot_eq_sum fma_def]
+  exact sum_congr fun _ _ => mul_comm ..
+
+end Tokitai
