@@ -1,0 +1,1 @@
+"""The checker: it derives obligations from what a producer hands over, and imports no producer."""

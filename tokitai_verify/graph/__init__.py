@@ -1,0 +1,1 @@
+"""The first form: ops over typed tensors."""

@@ -1,0 +1,1 @@
+"""The third form: loops, buffers and vector statements."""

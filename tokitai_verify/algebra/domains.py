@@ -1,0 +1,142 @@
+"""Domains: what a tensor's elements are, how they are stored, and which laws they obey."""
+
+from __future__ import annotations
+
+import math
+import operator
+import re
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tokitai_verify.algebra.expr import Const, Expr, retype
+from tokitai_verify.algebra.laws import ORDER_LAWS, RING_LAWS, modular
+from tokitai_verify.algebra.shapes import Size, Sizes, parse_shape
+from tokitai_verify.algebra.text import listed
+from tokitai_verify.algebra.types import INTEGER, MACHINE, to_bits
+from tokitai_verify.errors import InputError
+
+NUMERICS = ("real", "exact")
+MODULUS_LIMIT = 2**31
+
+
+@dataclass(frozen=True)
+class Contract:
+    """Laws that a domain declares. Each one that a plan uses becomes an obligation."""
+
+    laws: frozenset[str]
+    scope: str
+    """`exact` if results keep their bits; `real` if they are equal over the reals alone."""
+    model: str
+    """Where the evidence is sought: z3's `ieee`, `real` or `wrap` theory, or Lean's `modular`."""
+
+
+@dataclass(frozen=True)
+class Domain:
+    """A kind of number. Index one with sizes to get a tensor type: `f32["M", 64]`."""
+
+    name: str
+    storage: str
+    contracts: tuple[Contract, ...]
+    modulus: int | None = None
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __getitem__(self, shape: int | str | Size | tuple[int | str | Size, ...]) -> TensorType:
+        return TensorType(self, *parse_shape(shape if isinstance(shape, tuple) else (shape,)))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype of this domain's arrays."""
+        return MACHINE[self.storage].dtype
+
+    @property
+    def ordered(self) -> bool:
+        return self.contract_for(ORDER_LAWS, "exact") is not None
+
+    @property
+    def rounding(self) -> tuple[float, float] | None:
+        """The unit roundoff and a bound on what one underflow loses, if operations round."""
+        if self.dtype.kind != "f":
+            return None
+        limits = np.finfo(self.dtype)
+        return float(limits.eps) / 2, float(limits.smallest_subnormal)
+
+    def contract_for(self, laws: frozenset[str], numerics: str) -> Contract | None:
+        """The strongest contract that holds all of these laws under these numerics."""
+        for contract in self.contracts:
+            if laws <= contract.laws and contract.scope in ("exact", numerics):
+                return contract
+        return None
+
+    def literal(self, value: Any) -> Const:
+        return Const(to_bits(value, self.storage), self.name)
+
+    def constant(self, name: str) -> Const:
+        """`zero`, `one`, or `lowest`, which is the maximum of nothing."""
+        if name == "lowest":
+            return self.literal(-np.inf if self.rounding else np.iinfo(self.dtype).min)
+        return self.literal({"zero": 0, "one": 1}[name])
+
+    def represent(self, definition: Expr) -> Expr:
+        """A definition with this domain's operators spelled out on what is stored."""
+        if self.modulus is None:
+            return definition
+        modulus = Const(self.modulus, INTEGER)
+        return retype(definition, self.name, INTEGER, lambda node: modular(node, modulus))
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """A domain and a shape, whose axes are products of integers and named sizes."""
+
+    domain: Domain
+    shape: tuple[Expr, ...]
+    declared: Sizes = ()
+    """In a program's signature, the sizes that the shape names."""
+
+    def __repr__(self) -> str:
+        return f"{self.domain}[{listed(self.shape)}]"
+
+
+_IEEE_LAWS = ORDER_LAWS | {"sub_zero", "neg_neg", "mul_one", "one_mul"}
+_FLOAT = (Contract(_IEEE_LAWS, "exact", "ieee"), Contract(RING_LAWS, "real", "real"))
+_WRAPPING = (Contract(RING_LAWS | ORDER_LAWS, "exact", "wrap"),)
+
+f32 = Domain("f32", "f32", _FLOAT)
+f64 = Domain("f64", "f64", _FLOAT)
+i32 = Domain("i32", "i32", _WRAPPING)
+i64 = Domain("i64", "i64", _WRAPPING)
+NATIVE = {domain.dtype: domain for domain in (f32, f64, i32, i64)}
+
+
+def GF(q: int) -> Domain:
+    """The field with `q` elements, for a prime below 2^31."""
+    try:
+        order = operator.index(q)
+    except TypeError:
+        raise InputError(f"GF needs an integer, not {q!r}") from None
+    if not 2 <= order < MODULUS_LIMIT:
+        raise InputError("GF(q) is supported for primes q with 2 <= q < 2^31")
+    return _prime_field(order)
+
+
+@cache
+def _prime_field(p: int) -> Domain:
+    if factor := next((d for d in range(2, math.isqrt(p) + 1) if p % d == 0), None):
+        raise InputError(f"GF({p}) is not supported: {p} is not prime, as {factor} divides it")
+    storage = "n8" if p <= 2**8 else "n16" if p <= 2**16 else "n32"
+    return Domain(f"GF({p})", storage, (Contract(RING_LAWS, "exact", "modular"),), p)
+
+
+@cache
+def domain_named(name: str) -> Domain:
+    if field := re.fullmatch(r"GF\(([1-9][0-9]{0,9})\)", name):
+        return GF(int(field[1]))
+    for domain in NATIVE.values():
+        if domain.name == name:
+            return domain
+    raise InputError(f"there is no domain {name!r}")

@@ -1,0 +1,371 @@
+"""That a kernel is safe and computes its stages, for every size and every box of its grid.
+
+The kernel is run symbolically. The state of a buffer is two expressions in an arbitrary cell:
+whether it is written, and what it holds. Operators on values are uninterpreted, so equal means
+the same operations on the same operands in the same order. Witnesses close the loops, and no
+query needs a quantifier.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from tokitai_verify.algebra.expr import (
+    FALSE,
+    TRUE,
+    ZERO,
+    App,
+    Const,
+    Expr,
+    Read,
+    Var,
+    all_of,
+    equal,
+    implies,
+    inside,
+    maximum,
+    minimum,
+    select,
+    substitute,
+    walk,
+    within,
+)
+from tokitai_verify.algebra.text import listed, text
+from tokitai_verify.algebra.types import BOOL, INDEX, MACHINE, MAX_RANK, MAX_SIZE
+from tokitai_verify.checker.obligation import Obligation, Query, require
+from tokitai_verify.checker.scope import Scope, identifier
+from tokitai_verify.checker.stages import stage_scope
+from tokitai_verify.kernel import ir
+from tokitai_verify.stages.ir import Buffer
+
+LANES = (1, 2, 4, 8, 16)
+MAX_LOCAL_BYTES = 2**14
+MAX_SCRATCH_BYTES = 2**28
+MAX_UNROLL = 64
+_LANE = Var("@lane")
+_Index = tuple[Expr, ...]
+
+
+def _at(node: Expr, index: _Index) -> Expr:
+    return substitute(node, {f"@{axis}": position for axis, position in enumerate(index)})
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """What is known of a buffer. `value` matters only where `written` holds."""
+
+    written: Expr
+    value: Expr
+
+    def updated(self, where: Expr, new: "_Cells") -> "_Cells":
+        written = select(where, new.written, self.written)
+        value = new.value if self.written is FALSE else select(where, new.value, self.value)
+        return _Cells(written, value)
+
+
+_State = Mapping[str, _Cells]
+
+
+@dataclass(frozen=True)
+class _Place:
+    """All that is known at a point of the text."""
+
+    scope: Scope
+    facts: tuple[Expr, ...]
+    buffers: Mapping[str, Buffer]
+    lets: Mapping[str, Expr]
+    counters: _Index
+    allowed: Mapping[str, Expr]
+    """For a buffer that other iterations or threads write too, the cells that are ours."""
+
+    def assuming(self, fact: Expr) -> "_Place":
+        return replace(self, facts=(*self.facts, fact))
+
+    def iterating(self, var: str, extent: Expr) -> "_Place":
+        inner = self.assuming(within(Var(var), extent))
+        scope = self.scope.with_variables(var)
+        return replace(inner, scope=scope, counters=(*self.counters, Var(var)))
+
+    def confined(self, buffer: str, cells: Expr) -> "_Place":
+        return replace(self, allowed={**self.allowed, buffer: self.allowed.get(buffer, TRUE) & cells})
+
+
+class _Checker:
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self.kernel = kernel
+        self.scans = {scan.name: scan for scan in kernel.stages.scans}
+        self.definitions = stage_scope(kernel.stages).tensors
+        self.found: list[Obligation] = []
+        self.unknowns = 0
+
+    def prove(self, kind: str, claim: str, place: _Place, goal: Expr) -> None:
+        if goal is not TRUE:
+            query = Query(place.facts, goal)
+            self.found.append(Obligation(kind, f"{self.kernel.name}: {claim}", query))
+
+    def by_definitions(self, goal: Expr) -> Expr:
+        """The goal, given one step of the definition of each scan that it reads."""
+        steps = []
+        for read in dict.fromkeys(n for n in walk(goal) if isinstance(n, Read)):
+            if scan := self.scans.get(read.name):
+                params, count = read.index[:-1], read.index[-1]
+                step = scan.step_at(params, count - 1, scan.after(params, count - 1))
+                steps.append(equal(read, select(count <= 0, scan.init_at(params), step)))
+        return implies(all_of(steps), goal)
+
+    def run(self) -> list[Obligation]:
+        stages, out = self.kernel.stages, self.kernel.stages.output
+        identifier(self.kernel.name)
+        require(len(self.kernel.grid) <= MAX_RANK, "the grid has too many axes")
+        scope = Scope().with_variables(*stages.sizes)
+        for buffer in (*stages.inputs, out):
+            scope = scope.with_tensor(buffer.name, buffer.type, len(buffer.shape))
+        limits = tuple(within(Var(size), MAX_SIZE + 1) for size in stages.sizes)
+        top = place = _Place(scope, limits, {b.name: b for b in (*stages.inputs, out)}, {}, (), {})
+        cell, covered = ir.cell(len(out.shape)), []
+        for axis in self.kernel.grid:
+            (extent,) = self.indices("the grid", top, axis.extent)
+            owner = self.witness(top, axis.owner, INDEX, out)
+            start, stop = Var(axis.start), Var(axis.stop)
+            place = replace(place, scope=place.scope.with_variables(axis.start, axis.stop))
+            place = place.assuming(within(start, stop) & (stop <= extent))
+            place = place.confined(out.name, within(owner, stop, start))
+            covered.append(within(owner, extent))
+        an_element = inside(cell, out.shape)
+        claim = "every element of the output belongs to the grid"
+        self.prove("coverage", claim, top.assuming(an_element), all_of(covered))
+
+        final = self.block(self.kernel.body, place, {out.name: _unwritten(out)})[out.name]
+        right = final.written & equal(final.value, stages.result_at(cell))
+        place = place.assuming(an_element & place.allowed.get(out.name, TRUE))
+        claim = "every element of the output is stored, and equals the stages"
+        self.prove("result", claim, place, self.by_definitions(right))
+        return self.found
+
+    def indices(self, what: str, place: _Place, *nodes: Expr, type: str = INDEX) -> _Index:
+        """Index expressions that run: C's int64 arithmetic must agree with the integers'."""
+        for node in nodes:
+            place.scope.check(node, type)
+        sound: list[Expr] = []
+        for part in dict.fromkeys(walk(*nodes)):
+            if isinstance(part, App) and part.type == INDEX:
+                if part.op in ("div", "mod"):
+                    sound.append(part.args[0] >= 0)
+                elif part.op in ("add", "sub", "mul"):
+                    sound.append(within(part, 2**63, -(2**63)))
+        claim = f"no index overflows, and no dividend is negative, in {what}"
+        self.prove("arithmetic", claim, place, substitute(all_of(sound), place.lets))
+        return tuple(substitute(node, place.lets) for node in nodes)
+
+    def witness(self, place: _Place, node: Expr, type: str, buffer: Buffer) -> Expr:
+        """A witness speaks of a cell, the counters, the inputs and the scans: never of memory."""
+        cells = {f"@{axis}": INDEX for axis in range(len(buffer.shape))}
+        Scope({**place.scope.variables, **cells}, self.definitions).check(node, type)
+        return substitute(node, place.lets)
+
+    def access(
+        self, what: str, place: _Place, name: str, index: _Index, axis: int, lanes: Expr | None
+    ) -> tuple[_Index, Expr]:
+        """Check an access to `lanes` cells, or to one. Returns a lane's cell and when it is on."""
+        shape, active = place.buffers[name].shape, TRUE
+        bounds = inside(index, shape)
+        if lanes is not None:
+            index = tuple(i + _LANE if n == axis else i for n, i in enumerate(index))
+            active = within(_LANE, lanes)
+            bounds &= (lanes > 0) & implies(active, inside(index, shape))
+        self.prove("bounds", f"{what} is in bounds", place, bounds)
+        ours = implies(active, _at(place.allowed.get(name, TRUE), index))
+        self.prove("race", f"no other iteration or thread owns {what}", place, ours)
+        return index, active
+
+    def value(self, node: Expr, place: _Place, state: _State, lanes: int) -> Expr:
+        """The value in lane `_LANE`, with every read checked."""
+        match node:
+            case _ if node.type in (INDEX, BOOL):
+                return self.indices(text(node), place, node, type=node.type)[0]
+            case Const():
+                return node
+            case Read() | ir.Load():
+                return self.read(node, place, state, lanes)
+            case App("select", (test, then, otherwise)):
+                test = self.value(test, place, state, lanes)
+                then = self.value(then, place.assuming(test), state, lanes)
+                return select(test, then, self.value(otherwise, place.assuming(~test), state, lanes))
+            case App("zip_low" | "zip_high" as op, args):
+                source = {_LANE.name: _LANE // 2 + (lanes // 2 if op == "zip_high" else 0)}
+                even, odd = (substitute(self.value(a, place, state, lanes), source) for a in args)
+                return select(equal(_LANE % 2, 0), even, odd)
+            case App(_, args):
+                return node.rebuilt(tuple(self.value(arg, place, state, lanes) for arg in args))
+        raise AssertionError(f"the scope admitted {node!r}")
+
+    def read(self, node: Read | ir.Load, place: _Place, state: _State, lanes: int) -> Expr:
+        what = text(node)
+        parts = self.indices(what, place, *node.parts)
+        if isinstance(node, ir.Load):
+            count = minimum(parts[-1], lanes)
+            index, active = self.access(what, place, node.name, parts[:-1], node.axis, count)
+        else:
+            index, active = self.access(what, place, node.name, parts, 0, None)
+        if cells := state.get(node.name):
+            written = implies(active, _at(cells.written, index))
+            self.prove("initialised", f"{what} is written before it is read", place, written)
+        held = _at(cells.value, index) if cells else Read(node.name, index, node.type)
+        return select(active, held, Const(0, node.type))
+
+    def store(self, store: ir.Store, place: _Place, state: _State) -> _State:
+        require(store.buffer in state, f"{store.buffer} may not be written")
+        buffer, vector = place.buffers[store.buffer], store.lanes > 1
+        require(store.lanes in LANES and len(store.index) == len(buffer.shape), "a bad store")
+        require(0 <= store.axis < len(store.index) or not vector, "a store along no axis")
+        place.scope.check(store.value, buffer.type, store.lanes)
+        value = self.value(store.value, place, state, store.lanes)
+        what = f"the store to {store.target}"
+        parts = self.indices(what, place, *store.index, store.count)
+        index, count = parts[:-1], minimum(parts[-1], store.lanes) if vector else None
+        self.access(what, place, store.buffer, index, store.axis, count)
+        hit = []
+        for axis, (cell, position) in enumerate(zip(ir.cell(len(index)), index, strict=True)):
+            if count is not None and axis == store.axis:
+                hit.append(within(cell - position, count))
+                value = substitute(value, {_LANE.name: cell - position})
+            else:
+                hit.append(equal(cell, position))
+        return {**state, store.buffer: state[store.buffer].updated(all_of(hit), _Cells(TRUE, value))}
+
+    def block(self, body: ir.Block, place: _Place, state: _State) -> _State:
+        for statement in body:
+            state = self.statement(statement, place, state)
+        return state
+
+    def statement(self, statement: ir.Statement, place: _Place, state: _State) -> _State:
+        match statement:
+            case ir.Store():
+                return self.store(statement, place, state)
+            case ir.Prefetch(name, index):
+                fits = name in place.buffers and len(index) == len(place.buffers[name].shape)
+                require(fits, f"a bad prefetch of {name}")
+                what = f"the prefetch of {name}[{listed(index)}]"
+                bounds = inside(self.indices(what, place, *index), place.buffers[name].shape)
+                self.prove("bounds", f"{what} is in bounds", place, bounds)
+                return state
+            case ir.Let(body, name, value):
+                lets = {**place.lets, name: self.indices(name, place, value)[0]}
+                inner = replace(place, scope=place.scope.with_variables(name), lets=lets)
+                return self.block(body, inner, state)
+            case ir.If(body, test, otherwise):
+                (test,) = self.indices(text(test), place, test, type=BOOL)
+                then = self.block(body, place.assuming(test), state)
+                state = self.block(otherwise, place.assuming(~test), state)
+                return {
+                    name: cells if then[name] is cells else cells.updated(test, then[name])
+                    for name, cells in state.items()
+                }
+            case ir.Alloc(body, buffer, local):
+                _check_size(buffer, MAX_LOCAL_BYTES if local else MAX_SCRATCH_BYTES)
+                scope = place.scope.with_tensor(buffer.name, buffer.type, len(buffer.shape))
+                inner = replace(place, scope=scope, buffers={**place.buffers, buffer.name: buffer})
+                after = self.block(body, inner, {**state, buffer.name: _unwritten(buffer)})
+                return {name: after[name] for name in state}
+            case ir.For():
+                return self.independent_loop(statement, place, state)
+            case ir.Loop():
+                return self.carried_loop(statement, place, state)
+            case ir.Ensure(body, effect):
+                names = ir.stored(body) & set(state)
+                described = self.description(effect, names, place)
+                after = self.block(body, place, state)
+                self.establish("a block has its stated effect", described, place, state, after)
+                return self.assume(described, place, state)
+        raise AssertionError(f"unknown statement {statement!r}")
+
+    def extent(self, loop: ir.For | ir.Loop, place: _Place) -> Expr:
+        require(1 <= loop.unroll <= MAX_UNROLL, f"loop {loop.var} is unrolled {loop.unroll} times")
+        return self.indices(f"the extent of {loop.var}", place, loop.extent)[0]
+
+    def independent_loop(self, loop: ir.For, place: _Place, state: _State) -> _State:
+        """An iteration touches only cells that it owns, so each cell ends as its owner left it."""
+        extent = self.extent(loop, place)
+        inner, given = place.iterating(loop.var, extent), {o.buffer: o for o in loop.owners}
+        owners = {}
+        for name in sorted(ir.stored(loop.body) & set(state)):
+            require(name in given, f"loop {loop.var} writes {name} and names no owner for it")
+            owners[name] = self.witness(place, given[name].iteration, INDEX, place.buffers[name])
+            inner = inner.confined(name, equal(owners[name], Var(loop.var)))
+        after, result = self.block(loop.body, inner, state), dict(state)
+        for name, owner in owners.items():
+            own, cells = {loop.var: owner}, after[name]
+            left = _Cells(substitute(cells.written, own), substitute(cells.value, own))
+            result[name] = state[name].updated(within(owner, extent), left)
+        return result
+
+    def carried_loop(self, loop: ir.Loop, place: _Place, state: _State) -> _State:
+        """Induction on the counter."""
+        extent = self.extent(loop, place)
+        inner = place.iterating(loop.var, extent)
+        invariant = self.description(loop.invariant, ir.stored(loop.body) & set(state), inner)
+
+        def at(count: Expr) -> list[ir.Holds]:
+            def moved(node: Expr) -> Expr:
+                return substitute(node, {loop.var: count})
+
+            return [
+                ir.Holds(h.buffer, moved(h.where), moved(h.value), moved(h.known))
+                for h in invariant
+            ]
+
+        self.establish(f"loop {loop.var} starts right", at(ZERO), place, state, state)
+        after = self.block(loop.body, inner, self.assume(invariant, inner, state))
+        claim = f"loop {loop.var} keeps its invariant"
+        self.establish(claim, at(Var(loop.var) + 1), inner, state, after)
+        return self.assume(at(maximum(extent, 0)), place, state)
+
+    def description(
+        self, witnesses: Iterable[ir.Holds], written: set[str], place: _Place
+    ) -> list[ir.Holds]:
+        """One checked `Holds` for each buffer that a block writes."""
+        given, described = {holds.buffer: holds for holds in witnesses}, []
+        for name in sorted(written):
+            require(name in given, f"a block writes {name} and does not say what it holds")
+            holds, buffer = given[name], place.buffers[name]
+            where, known = (self.witness(place, c, BOOL, buffer) for c in (holds.where, holds.known))
+            value = self.witness(place, holds.value, buffer.type, buffer)
+            described.append(ir.Holds(name, where, value, known))
+        return described
+
+    def establish(
+        self, claim: str, described: list[ir.Holds], place: _Place, entry: _State, now: _State
+    ) -> None:
+        for holds in described:
+            old, new, shape = entry[holds.buffer], now[holds.buffer], place.buffers[holds.buffer].shape
+            goal = implies(holds.where, new.written & implies(holds.known, equal(new.value, holds.value)))
+            if old is not new and old.written is not FALSE:
+                goal &= implies(~holds.where & old.written, new.written & equal(new.value, old.value))
+            goal = implies(inside(ir.cell(len(shape)), shape), self.by_definitions(goal))
+            self.prove("invariant", f"{claim} for {holds.buffer}", place, goal)
+
+    def assume(self, described: list[ir.Holds], place: _Place, entry: _State) -> _State:
+        state = dict(entry)
+        for holds in described:
+            # It takes every counter, lest two iterations seem to share what neither knows.
+            self.unknowns += 1
+            index = (*place.counters, *ir.cell(len(place.buffers[holds.buffer].shape)))
+            unknown = Read(f"?{self.unknowns}", index, holds.value.type)
+            held = _Cells(TRUE, select(holds.known, holds.value, unknown))
+            state[holds.buffer] = entry[holds.buffer].updated(holds.where, held)
+        return state
+
+
+def _unwritten(buffer: Buffer) -> _Cells:
+    return _Cells(FALSE, Const(0, buffer.type))
+
+
+def _check_size(buffer: Buffer, limit: int) -> None:
+    require(buffer.type in MACHINE and len(buffer.shape) <= MAX_RANK, f"a bad buffer {buffer.name}")
+    size = MACHINE[buffer.type].dtype.itemsize
+    for axis in buffer.shape:
+        size *= axis.value if isinstance(axis, Const) and axis.type == INDEX and axis.value > 0 else 0
+    require(0 < size <= limit, f"{buffer.name} needs a constant shape of at most {limit} bytes")
+
+
+def kernel_obligations(kernel: ir.Kernel) -> list[Obligation]:
+    return _Checker(kernel).run()

@@ -1,0 +1,42 @@
+"""Obligations: statements that must be proved before a plan may run."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from tokitai_verify.algebra.expr import Expr
+from tokitai_verify.checker.statements import Statement
+from tokitai_verify.errors import RefutedError
+from tokitai_verify.storage import digest
+
+
+@dataclass(frozen=True)
+class Query:
+    """For z3: the hypotheses can hold, and imply the goal. There are no quantifiers."""
+
+    hypotheses: tuple[Expr, ...]
+    goal: Expr
+    theory: str = "free"
+    """What operators on values mean: anything at all (`free`), `ieee`, `real` or `wrap`."""
+
+
+@dataclass(frozen=True)
+class Obligation:
+    kind: str
+    claim: str
+    statement: Query | Statement
+    span: str = ""
+
+    @cached_property
+    def digest(self) -> str:
+        """It names the statement alone, so one proof serves every place that needs it."""
+        match self.statement:
+            case Query(hypotheses, goal, theory):
+                return digest(theory, goal.digest, *(each.digest for each in hypotheses))
+            case Statement(theorem, text):
+                return digest("lean", theorem, text)
+
+
+def require(condition: object, problem: str) -> None:
+    """Refuse a proposal that is not even well formed."""
+    if not condition:
+        raise RefutedError(f"the plan is malformed: {problem}")

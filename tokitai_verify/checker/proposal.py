@@ -1,0 +1,58 @@
+"""What the producers hand over. None of it is believed until its obligations are discharged."""
+
+from dataclasses import dataclass
+
+from tokitai_verify.algebra.expr import App, Const, Expr, Fold, Function, Read, Var
+from tokitai_verify.algebra.laws import Use
+from tokitai_verify.algebra.shapes import Size
+from tokitai_verify.graph.graph import Graph, Node
+from tokitai_verify.graph.ops import OPS
+from tokitai_verify.kernel import ir
+from tokitai_verify.stages.ir import Buffer, Scan, Stages
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """`target` is replaced by `result`, which is an old value or one of the new `nodes`."""
+
+    rule: str
+    target: str
+    nodes: tuple[Node, ...]
+    result: str
+    unfolded: tuple[str, ...]
+    """The nodes, old and new, whose definitions show the two to be equal."""
+    uses: tuple[Use, ...] = ()
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to compute a node. Each is proved for all sizes, so `when` affects speed alone."""
+
+    kernel: ir.Kernel
+    args: tuple[str, ...]
+    sizes: tuple[Expr, ...]
+    uses: tuple[Use, ...]
+    when: Expr
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A call runs the first variant whose `when` holds, or else the last."""
+
+    node: str
+    variants: tuple[Variant, ...]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    isa: str
+    rewrites: tuple[Rewrite, ...]
+    launches: tuple[Launch, ...]
+
+
+STORED_CLASSES = (
+    *(Const, Var, App, Read, Fold, Function, Use, Size, Node, Graph, *OPS, Buffer, Scan, Stages),
+    *(ir.Load, ir.Owner, ir.Holds, ir.Store, ir.Prefetch, ir.Let, ir.If, ir.Alloc, ir.For),
+    *(ir.Loop, ir.Ensure, ir.Axis, ir.Kernel, Rewrite, Variant, Launch, Proposal),
+)
+"""The names and fields of these classes are the format of saved plans."""

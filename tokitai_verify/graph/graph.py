@@ -1,0 +1,142 @@
+"""A program as a list of nodes, and the editing of one."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tokitai_verify.algebra.codec import encode
+from tokitai_verify.algebra.domains import TensorType
+from tokitai_verify.algebra.expr import Expr, Read, Var, within
+from tokitai_verify.algebra.shapes import Size
+from tokitai_verify.errors import InputError
+from tokitai_verify.graph.ops import Constant, Index, Input, Op, Operand, result_of
+from tokitai_verify.storage import digest
+
+MAX_NODES = 100_000
+
+
+@dataclass(frozen=True)
+class Node:
+    """One op, applied to earlier values. `span` is its place in the user's program."""
+
+    name: str
+    op: Op
+    args: tuple[str, ...]
+    span: str
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Nodes in an order in which they can run. `outputs` pairs a label with a node's name."""
+
+    sizes: tuple[Size, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[tuple[str, str], ...]
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(encode(self))
+
+    @cached_property
+    def types(self) -> dict[str, TensorType]:
+        return Draft(self).types
+
+    @cached_property
+    def inputs(self) -> dict[str, Node]:
+        return {node.op.label: node for node in self.nodes if isinstance(node.op, Input)}
+
+    @cached_property
+    def size_facts(self) -> tuple[Expr, ...]:
+        """What the guards establish about the sizes on every call."""
+        return tuple(within(size.var, size.max + 1, size.min) for size in self.sizes)
+
+    def __str__(self) -> str:
+        lines = [
+            f"{node.name}: {self.types[node.name]} = {node.op}({', '.join(node.args)})"
+            for node in self.nodes
+        ]
+        return "\n".join(lines + [f"output {label!r} = {name}" for label, name in self.outputs])
+
+
+@dataclass(frozen=True)
+class Model:
+    """A graph, and the arrays that its `Constant` nodes name by digest."""
+
+    graph: Graph
+    constants: Mapping[str, np.ndarray]
+
+    def __post_init__(self) -> None:
+        for node in self.graph.nodes:
+            if isinstance(node.op, Constant):
+                array, declared = self.constants.get(node.op.digest), self.graph.types[node.name]
+                if array is None or declared != declared.domain[array.shape]:
+                    raise InputError(f"the constant {node.name}, a {declared}, is missing")
+                modulus = declared.domain.modulus
+                if array.dtype != declared.domain.dtype or (modulus and (array >= modulus).any()):
+                    raise InputError(f"the constant {node.name} is not in {declared.domain}")
+
+
+def array_digest(array: np.ndarray) -> str:
+    return digest(array.dtype.str, str(array.shape), array.tobytes())
+
+
+def axes(rank: int) -> Index:
+    """The variables that name an element of a node's result."""
+    return tuple(Var(f"i{axis}") for axis in range(rank))
+
+
+class Draft:
+    """A graph that is being built or rewritten. Every node in it is well typed."""
+
+    def __init__(self, graph: Graph | None = None) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.types: dict[str, TensorType] = {}
+        self._moved: dict[str, str] = {}
+        for node in graph.nodes if graph else ():
+            self.add(node)
+
+    def add(self, node: Node) -> TensorType:
+        if len(self.nodes) >= MAX_NODES:
+            raise InputError(f"a program may have at most {MAX_NODES} nodes")
+        if node.name in self.nodes or not all(arg in self.nodes for arg in node.args):
+            raise InputError(f"node {node.name} is defined twice, or before one of its operands")
+        if len(node.args) != node.op.count_operands():
+            raise InputError(f"{node.op} takes {node.op.count_operands()} operands")
+        self.types[node.name] = node.op.infer([self.types[arg] for arg in node.args])
+        self.nodes[node.name] = node
+        return self.types[node.name]
+
+    def move(self, old: str, new: str) -> None:
+        """From now on, whatever used `old` uses `new`."""
+        self._moved[old] = new
+
+    def current(self, name: str) -> str:
+        while name in self._moved:
+            name = self._moved[name]
+        return name
+
+    def __getitem__(self, name: str) -> Node:
+        node = self.nodes[self.current(name)]
+        return Node(node.name, node.op, tuple(map(self.current, node.args)), node.span)
+
+    def live(self, roots: Iterable[str]) -> list[Node]:
+        """The nodes that these values need, each after its operands."""
+        ordered: dict[str, Node] = {}
+        stack = [self.current(root) for root in roots][::-1]
+        while stack:
+            node = self[stack[-1]]
+            if waiting := [arg for arg in reversed(node.args) if arg not in ordered]:
+                stack += waiting
+            else:
+                ordered[stack.pop()] = node
+        return list(ordered.values())
+
+    def operand(self, name: str, unfolded: Iterable[str] = ()) -> Operand:
+        """A value's elements, spelled out through the `unfolded` nodes and read from the rest."""
+        node, unfolded = self[name], frozenset(unfolded)
+        if node.name in unfolded:
+            return result_of(node.op, [self.operand(arg, unfolded) for arg in node.args])
+        type = self.types[node.name]
+        return Operand(type, lambda index: Read(node.name, index, type.domain.name))

@@ -1,0 +1,81 @@
+"""The ledger: which evidence stands behind each claim of a plan."""
+
+import json
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from tokitai_verify.checker.plan import Step
+
+FORMAT = 1
+DISCHARGING = frozenset({"proved", "derived", "checked", "axiom"})
+"""The levels of evidence that admit a plan. `tested` and `assumed` do not."""
+RELEASE_RECORD = "Lean, replayed at release"
+
+_TRUSTED = (
+    "the checker and the op definitions",
+    "z3 and Lean",
+    "the C printer, the instruction table and the thread pool",
+    "the C compiler and the processor",
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The evidence for one obligation."""
+
+    key: str
+    """A digest of the statement, the definitions under it, and the prover with its version."""
+    kind: str
+    claim: str
+    span: str
+    level: str
+    prover: str
+    seconds: float
+    """How long the proof took when it was made."""
+    cached: bool = False
+    statement: str | None = None
+    """The SMT-LIB or Lean text, kept in the `audited` mode and above."""
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """All that was shown of one program under one numerics."""
+
+    program: str
+    """The digest of the program, constants included."""
+    numerics: str
+    entries: tuple[Entry, ...]
+    rewrites: tuple[Step, ...]
+    runs: list[dict[str, Any]] = field(default_factory=list)
+    """In the `audited` mode and above, a record of each call and of the checks made on it."""
+
+    @property
+    def claim(self) -> str:
+        if not self.entries:
+            return "nothing: this plan runs the reference itself"
+        if self.numerics == "exact":
+            return "equal to the program bit for bit"
+        return "equal to the program over the reals; rounding may differ"
+
+    @property
+    def trusted(self) -> tuple[str, ...]:
+        """What the claim rests on without proof."""
+        if not self.entries:
+            return ("the reference",)
+        recorded = any(entry.prover == RELEASE_RECORD for entry in self.entries)
+        return _TRUSTED + ("the release record of Lean's replay",) * recorded
+
+    def counts(self) -> dict[tuple[str, str], int]:
+        """The number of obligations of each kind that each prover discharged."""
+        return dict(sorted(Counter((entry.kind, entry.prover) for entry in self.entries).items()))
+
+    def to_json(self) -> str:
+        head = {"format": FORMAT, "claim": self.claim, "trusted": self.trusted}
+        return json.dumps(head | asdict(self), indent=1)
+
+    def __str__(self) -> str:
+        rows = [f"  {kind:<12}{n:>5}  {prover}" for (kind, prover), n in self.counts().items()]
+        rows += [f"  {step.rule} at {step.span}" for step in self.rewrites]
+        head = f"{len(self.entries)} obligations discharged; proved {self.claim}"
+        return "\n".join([head, *rows, f"trusted: {'; '.join(self.trusted)}"])

@@ -1,0 +1,154 @@
+"""Find evidence for obligations: in the cache, or by running the provers."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+
+from tokitai_verify.checker.obligation import Obligation, Query
+from tokitai_verify.checker.statements import Statement, catalogue
+from tokitai_verify.errors import RefutedError, UnprovedError
+from tokitai_verify.ledger import RELEASE_RECORD, Entry
+from tokitai_verify.provers import lean, lean_install, solver
+from tokitai_verify.storage import Shelf, code_digest, digest
+
+DEFAULT_TIMEOUT = 60.0
+_MAX_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How to look for evidence."""
+
+    timeout: float = DEFAULT_TIMEOUT
+    """The hard limit on each z3 query, in seconds."""
+    afresh: bool = False
+    """Whether to ignore what the cache holds."""
+    progress: Callable[[str, int, int], None] = lambda stage, done, total: None
+
+
+class Counterexample(RefutedError):
+    """z3 found values at which an obligation is false."""
+
+    def __init__(self, obligation: Obligation, values: dict[str, str]) -> None:
+        self.obligation, self.values = obligation, values
+        shown = ", ".join(f"{_readable(name)} = {value}" for name, value in sorted(values.items()))
+        super().__init__(f"refuted: {_describe(obligation)}" + (f"\n  at {shown}" if shown else ""))
+
+
+def _readable(name: str) -> str:
+    return f"cell[{name[1:]}]" if name[1:].isdigit() and name[0] == "@" else name.lstrip("@$")
+
+
+def _describe(obligation: Obligation) -> str:
+    where = f" (at {obligation.span})" if obligation.span else ""
+    return f"[{obligation.kind}] {obligation.claim}{where}"
+
+
+def key_of(obligation: Obligation, prover: str) -> str:
+    """Binds a statement to the definitions that give it meaning, and to a prover's version."""
+    if isinstance(obligation.statement, Query):
+        return digest(obligation.digest, prover, code_digest("provers"))
+    return digest(obligation.digest, prover, code_digest("provers"), lean.library_digest(lean.LIBRARY))
+
+
+def provers_of(obligation: Obligation) -> tuple[str, ...]:
+    """The provers whose word discharges this obligation."""
+    if isinstance(obligation.statement, Query):
+        return (solver.name(),)
+    return (lean.NAME,) if os.environ.get("TOKITAI_REQUIRE_LEAN") == "1" else (lean.NAME, RELEASE_RECORD)
+
+
+def cores() -> int:
+    """The number of processors that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Session:
+    def __init__(self, effort: Effort, total: int) -> None:
+        self.effort, self.total, self.shelf = effort, total, Shelf("proofs")
+        self.entries: dict[str, Entry] = {}
+        self.stopped = threading.Event()
+
+    def enter(self, found: Obligation, prover: str, seconds: float, cached: bool = False) -> None:
+        level = "axiom" if prover == RELEASE_RECORD else "proved"
+        self.entries[found.digest] = Entry(
+            key_of(found, prover), found.kind, found.claim, found.span, level, prover, seconds, cached
+        )
+        self.effort.progress("proving", len(self.entries), self.total)
+
+    def remember(self, obligation: Obligation, prover: str, seconds: float) -> None:
+        self.shelf.put(key_of(obligation, prover), f"{seconds:.4f}".encode())
+
+    def recall(self, obligation: Obligation) -> bool:
+        prover = provers_of(obligation)[0]
+        if not self.effort.afresh and (seconds := self.shelf.get(key_of(obligation, prover))):
+            self.enter(obligation, prover, float(seconds), cached=True)
+        return obligation.digest in self.entries
+
+    def ask_z3(self, worker: solver.Solver, queue: list[tuple[Obligation, Query]]) -> None:
+        while not self.stopped.is_set():
+            try:
+                obligation, query = queue.pop()
+            except IndexError:
+                return
+            start = time.perf_counter()
+            answer = worker.decide(query, self.effort.timeout)
+            if answer.verdict == "refuted":
+                raise Counterexample(obligation, answer.values)
+            if answer.verdict == "vacuous":
+                raise RefutedError(f"vacuous, for its hypotheses never hold: {_describe(obligation)}")
+            if answer.verdict != "proved":
+                raise UnprovedError(f"not proved: {_describe(obligation)}\n  {answer.verdict}")
+            seconds = round(time.perf_counter() - start, 4)
+            self.remember(obligation, solver.name(), seconds)
+            self.enter(obligation, solver.name(), seconds)
+
+    def ask_lean(self, wanted: dict[Statement, Obligation]) -> None:
+        try:
+            program = lean_install.ensure()
+        except UnprovedError as error:
+            for statement, obligation in wanted.items():
+                if RELEASE_RECORD not in provers_of(obligation):
+                    raise UnprovedError(f"{error}; TOKITAI_REQUIRE_LEAN=1 bars the release record") from error
+                if not lean.recorded(lean.LIBRARY, statement):
+                    raise UnprovedError(f"{error}; the release record does not cover {statement.theorem}") from error
+                self.enter(obligation, RELEASE_RECORD, 0.0)
+            return
+        start = time.perf_counter()
+        faults = lean.replay(program, lean.LIBRARY, list(dict.fromkeys([*wanted, *catalogue()])))
+        seconds = round((time.perf_counter() - start) / len(faults), 4)
+        for statement, fault in faults.items():
+            if fault is None:
+                self.remember(Obligation("", "", statement), lean.NAME, seconds)
+        for statement, obligation in wanted.items():
+            if fault := faults[statement]:
+                raise UnprovedError(f"not proved: {_describe(obligation)}\n  {fault}")
+            self.enter(obligation, lean.NAME, seconds)
+
+
+def discharge(obligations: Sequence[Obligation], effort: Effort) -> tuple[Entry, ...]:
+    """An entry for every obligation, or else the error for the first one that fails."""
+    session = _Session(effort, len({obligation.digest for obligation in obligations}))
+    missing = [obligation for obligation in obligations if not session.recall(obligation)]
+    queue = [(o, o.statement) for o in reversed(missing) if isinstance(o.statement, Query)]
+    wanted = {o.statement: o for o in missing if isinstance(o.statement, Statement)}
+    workers = [solver.Solver() for _ in range(min(cores(), _MAX_WORKERS, (len(queue) + 7) // 8))]
+    if missing:
+        with ThreadPoolExecutor(len(workers) + 1) as threads:
+            try:
+                tasks = [threads.submit(session.ask_z3, worker, queue) for worker in workers]
+                if wanted:
+                    session.ask_lean(wanted)
+                for task in wait(tasks, return_when=FIRST_EXCEPTION).done:
+                    task.result()
+            finally:
+                session.stopped.set()
+                for worker in workers:
+                    worker.interrupt()
+                threads.shutdown()
+                for worker in workers:
+                    worker.close()
+    return tuple(session.entries[obligation.digest] for obligation in obligations)

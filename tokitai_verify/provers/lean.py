@@ -1,0 +1,128 @@
+"""Replay `proofs/`, and bind each theorem to its generated statement."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from tokitai_verify.checker.statements import Statement, binding_file, catalogue
+from tokitai_verify.errors import UnprovedError
+from tokitai_verify.provers import lean_install
+from tokitai_verify.storage import PACKAGE, atomic_file, digest, work_folder
+
+NAME = f"Lean {lean_install.VERSION}"
+ALLOWED_AXIOMS = frozenset({"propext", "Classical.choice", "Quot.sound"})
+RECORD_FORMAT = 1
+_TIME_LIMIT = 600
+
+# A wheel has the library inside the package, and a checkout has it beside the package.
+LIBRARY = PACKAGE / "proofs" if (PACKAGE / "proofs").is_dir() else PACKAGE.parent / "proofs"
+
+
+def library_files(library: Path) -> list[Path]:
+    return [library / "lakefile.toml", library / "Tokitai.lean", *sorted(library.glob("Tokitai/*.lean"))]
+
+
+@cache
+def library_digest(library: Path) -> str:
+    files = library_files(library)
+    return digest(*(file.name for file in files), *(file.read_bytes() for file in files))
+
+
+def _run(command: list[str], folder: Path, lean: Path, **variables: str) -> str:
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("LEAN", "LAKE"))}
+    environment |= {"PATH": f"{lean.parent}{os.pathsep}{os.environ.get('PATH', '')}", **variables}
+    try:
+        with subprocess.Popen(
+            command,
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+        ) as process:
+            try:
+                output = process.communicate(timeout=_TIME_LIMIT)[0]
+            except BaseException:
+                os.killpg(process.pid, signal.SIGKILL)
+                raise
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise UnprovedError(f"Lean did not finish: {error}") from error
+    if process.returncode and '"severity":"error"' not in output:
+        raise UnprovedError(f"Lean rejects the library of proofs:\n{output.strip()[-2000:]}")
+    return output
+
+
+def replay(lean: Path, library: Path, statements: Sequence[Statement]) -> dict[Statement, str | None]:
+    """Build the library afresh. Gives each statement the reason why it is not proved, or None."""
+    with work_folder() as name:
+        folder = Path(name)
+        (folder / "Tokitai").mkdir()
+        for file in library_files(library):
+            shutil.copyfile(file, folder / file.relative_to(library))
+        _run([str(lean.with_name("lake")), "build"], folder, lean)
+        source = binding_file(tuple(statements))
+        (folder / "Binding.lean").write_text(source, encoding="utf-8")
+        built = str(folder / ".lake/build/lib/lean")
+        output = _run([str(lean), "--json", "Binding.lean"], folder, lean, LEAN_PATH=built)
+    messages = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+    first_line = source.count("\n") - len(statements) + 1
+    return {
+        statement: _fault(n, [m for m in messages if m["pos"]["line"] == first_line + n])
+        for n, statement in enumerate(statements)
+    }
+
+
+def _fault(number: int, messages: list[dict[str, str]]) -> str | None:
+    if errors := [m["data"] for m in messages if m["severity"] == "error"]:
+        return f"its theorem is missing, or states something else: {errors[0][:600]}"
+    report = rf"'bound{number}' (?:depends on axioms: \[(.*)\]|does not depend on any axioms)"
+    for message in messages:
+        if found := re.fullmatch(report, message["data"].strip(), re.DOTALL):
+            extra = set((found[1] or "").replace(",", " ").split()) - ALLOWED_AXIOMS
+            return f"its proof relies on {', '.join(sorted(extra))}" if extra else None
+    return "Lean did not list its axioms"
+
+
+def _fingerprint(statement: Statement) -> str:
+    return digest(statement.theorem, statement.text)
+
+
+def recorded(library: Path, statement: Statement) -> bool:
+    """Whether the release record shows this very statement proved from these very files."""
+    try:
+        record = json.loads((library / "replay.json").read_bytes())
+        head = (record["format"], record["prover"], record["library"])
+        current = head == (RECORD_FORMAT, NAME, library_digest(library))
+        return current and _fingerprint(statement) in record["statements"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+
+
+def release_record() -> str:
+    """Replay every statement, and return the text of `proofs/replay.json`."""
+    faults = replay(lean_install.ensure(), LIBRARY, catalogue())
+    for statement, fault in faults.items():
+        if fault:
+            raise UnprovedError(f"{statement.theorem} is not proved: {fault}")
+    record = {
+        "format": RECORD_FORMAT,
+        "prover": NAME,
+        "library": library_digest(LIBRARY),
+        "statements": {_fingerprint(statement): statement.theorem for statement in faults},
+    }
+    return json.dumps(record, indent=1) + "\n"
+
+
+def write_release_record() -> None:
+    text = release_record()
+    with atomic_file(LIBRARY / "replay.json") as file:
+        file.write(text.encode())

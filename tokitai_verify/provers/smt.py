@@ -1,0 +1,137 @@
+"""Queries as SMT-LIB. Every symbol is numbered, so no user's text reaches the solver."""
+
+from dataclasses import dataclass
+
+from tokitai_verify.algebra.expr import App, Const, Expr, Read, Var, walk
+from tokitai_verify.algebra.types import BOOL, INDEX, INTEGER, bits
+from tokitai_verify.checker.obligation import Query, require
+
+_LOGIC = {"and": "and", "or": "or", "not": "not", "lt": "<", "le": "<=", "eq": "=", "select": "ite"}
+_RING = {
+    "add": "(+ {0} {1})",
+    "sub": "(- {0} {1})",
+    "mul": "(* {0} {1})",
+    "neg": "(- {0})",
+    "fma": "(+ (* {0} {1}) {2})",
+}
+_INTEGERS = _RING | {
+    "div": "(div {0} {1})",
+    "mod": "(mod {0} {1})",
+    "min": "(ite (< {0} {1}) {0} {1})",
+    "max": "(ite (< {0} {1}) {1} {0})",
+    "cast": "{0}",
+}
+_THEORIES = {
+    "real": _RING,
+    "wrap": {
+        "add": "(bvadd {0} {1})",
+        "sub": "(bvsub {0} {1})",
+        "mul": "(bvmul {0} {1})",
+        "neg": "(bvneg {0})",
+        "fma": "(bvadd (bvmul {0} {1}) {2})",
+        "max": "(ite (bvslt {0} {1}) {1} {0})",
+    },
+    "ieee": {
+        "add": "(fp.add RNE {0} {1})",
+        "sub": "(fp.sub RNE {0} {1})",
+        "mul": "(fp.mul RNE {0} {1})",
+        "neg": "(fp.neg {0})",
+        "fma": "(fp.fma RNE {0} {1} {2})",
+        "max": "(ite (or (fp.isNaN {0}) (fp.gt {0} {1}) "
+        "(and (fp.eq {0} {1}) (fp.isPositive {0}))) {0} {1})",
+    },
+}
+_FLOAT_FORMATS = {"f32": "8 24", "f64": "11 53"}
+
+
+@dataclass(frozen=True)
+class Script:
+    declarations: str
+    hypotheses: str
+    goal: str
+    variables: dict[str, Var]
+    """The symbols whose values make a counterexample."""
+
+    def __str__(self) -> str:
+        """A file on which any solver should answer `sat`, then `unsat`."""
+        return (
+            f"(set-logic ALL)\n{self.declarations}(assert {self.hypotheses})\n(check-sat)\n"
+            f"(assert (not {self.goal}))\n(check-sat)\n"
+        )
+
+
+class _Printer:
+    def __init__(self, theory: str) -> None:
+        self.theory = theory
+        self.lines: list[str] = []
+        self.symbols: dict[object, str] = {}
+        self.variables: dict[str, Var] = {}
+
+    def sort(self, type: str) -> str:
+        if type in (INDEX, INTEGER, BOOL):
+            return "Bool" if type == BOOL else "Int"
+        match self.theory:
+            case "real":
+                return "Real"
+            case "wrap":
+                return f"(_ BitVec {bits(type)})"
+            case "ieee":
+                return f"(_ FloatingPoint {_FLOAT_FORMATS[type]})"
+        if type not in self.symbols:
+            self.symbols[type] = f"S{len(self.symbols)}"
+            self.lines.append(f"(declare-sort {self.symbols[type]} 0)")
+        return self.symbols[type]
+
+    def uninterpreted(self, node: Expr, args: list[str]) -> str:
+        types = tuple(part.type for part in node.parts)
+        key = (node.__class__, node.head(), types, node.type)
+        if key not in self.symbols:
+            signature = f"({' '.join(map(self.sort, types))}) {self.sort(node.type)}"
+            self.symbols[key] = f"f{len(self.symbols)}"
+            self.lines.append(f"(declare-fun {self.symbols[key]} {signature})")
+            if isinstance(node, Var) and (node.type in (INDEX, INTEGER) or self.theory != "free"):
+                self.variables[self.symbols[key]] = node
+        return f"({self.symbols[key]} {' '.join(args)})" if args else self.symbols[key]
+
+    def literal(self, node: Const) -> str:
+        if self.theory == "wrap":
+            return f"(_ bv{node.value} {bits(node.type)})"
+        exact = f"((_ to_fp {_FLOAT_FORMATS[node.type]}) (_ bv{node.value} {bits(node.type)}))"
+        return exact if self.theory == "ieee" else f"(fp.to_real {exact})"
+
+    def term(self, node: Expr, args: list[str]) -> str:
+        match node:
+            case Const(value, "bool"):
+                return "true" if value else "false"
+            case Const(value, "index" | "int"):
+                return str(value) if value >= 0 else f"(- {-value})"
+            case Const() if self.theory != "free":
+                return self.literal(node)
+            case App(op) if op in _LOGIC:
+                return f"({_LOGIC[op]} {' '.join(args)})"
+            case App(op, _, type) if type in (INDEX, INTEGER, BOOL) or self.theory != "free":
+                table = _INTEGERS if type in (INDEX, INTEGER, BOOL) else _THEORIES[self.theory]
+                fits = op in table and f"{{{len(args) - 1}}}" in table[op]
+                require(fits and f"{{{len(args)}}}" not in table[op], f"no operator {op!r}")
+                return table[op].format(*args)
+        require(isinstance(node, Const | Var | Read | App), f"{node!r} cannot be put to z3")
+        return self.uninterpreted(node, args)
+
+    def script(self, query: Query) -> Script:
+        spelled: dict[bytes, str] = {}
+        for node in walk(*query.hypotheses, query.goal):
+            if node.digest not in spelled:
+                term = self.term(node, [spelled[part.digest] for part in node.parts])
+                if len(term) > 80:
+                    name, sort = f"t{len(spelled)}", self.sort(node.type)
+                    self.lines.append(f"(define-fun {name} () {sort} {term})")
+                    term = name
+                spelled[node.digest] = term
+        hypotheses = " ".join(spelled[fact.digest] for fact in query.hypotheses)
+        declarations = "".join(f"{line}\n" for line in self.lines)
+        goal = spelled[query.goal.digest]
+        return Script(declarations, f"(and true true {hypotheses})", goal, self.variables)
+
+
+def script(query: Query) -> Script:
+    return _Printer(query.theory).script(query)
