@@ -86,7 +86,9 @@ class _Place:
         return replace(inner, scope=scope, counters=(*self.counters, Var(var)))
 
     def confined(self, buffer: str, cells: Expr) -> "_Place":
-        return replace(self, allowed={**self.allowed, buffer: self.allowed.get(buffer, TRUE) & cells})
+        return replace(
+            self, allowed={**self.allowed, buffer: self.allowed.get(buffer, TRUE) & cells}
+        )
 
 
 class _Checker:
@@ -99,8 +101,8 @@ class _Checker:
 
     def prove(self, kind: str, claim: str, place: _Place, goal: Expr) -> None:
         if goal is not TRUE:
-            query = Query(place.facts, goal)
-            self.found.append(Obligation(kind, f"{self.kernel.name}: {claim}", query))
+            claim, query = f"{self.kernel.name}: {claim}", Query(place.facts, goal)
+            self.found.append(Obligation(kind, claim, query, kernel=self.kernel))
 
     def by_definitions(self, goal: Expr) -> Expr:
         """The goal, given one step of the definition of each scan that it reads."""
@@ -189,11 +191,9 @@ class _Checker:
             case App("select", (test, then, otherwise)):
                 test = self.value(test, place, state, lanes)
                 then = self.value(then, place.assuming(test), state, lanes)
-                return select(test, then, self.value(otherwise, place.assuming(~test), state, lanes))
-            case App("zip_low" | "zip_high" as op, args):
-                source = {_LANE.name: _LANE // 2 + (lanes // 2 if op == "zip_high" else 0)}
-                even, odd = (substitute(self.value(a, place, state, lanes), source) for a in args)
-                return select(equal(_LANE % 2, 0), even, odd)
+                return select(
+                    test, then, self.value(otherwise, place.assuming(~test), state, lanes)
+                )
             case App(_, args):
                 return node.rebuilt(tuple(self.value(arg, place, state, lanes) for arg in args))
         raise AssertionError(f"the scope admitted {node!r}")
@@ -230,7 +230,10 @@ class _Checker:
                 value = substitute(value, {_LANE.name: cell - position})
             else:
                 hit.append(equal(cell, position))
-        return {**state, store.buffer: state[store.buffer].updated(all_of(hit), _Cells(TRUE, value))}
+        return {
+            **state,
+            store.buffer: state[store.buffer].updated(all_of(hit), _Cells(TRUE, value)),
+        }
 
     def block(self, body: ir.Block, place: _Place, state: _State) -> _State:
         for statement in body:
@@ -327,7 +330,9 @@ class _Checker:
         for name in sorted(written):
             require(name in given, f"a block writes {name} and does not say what it holds")
             holds, buffer = given[name], place.buffers[name]
-            where, known = (self.witness(place, c, BOOL, buffer) for c in (holds.where, holds.known))
+            where, known = (
+                self.witness(place, c, BOOL, buffer) for c in (holds.where, holds.known)
+            )
             value = self.witness(place, holds.value, buffer.type, buffer)
             described.append(ir.Holds(name, where, value, known))
         return described
@@ -336,10 +341,18 @@ class _Checker:
         self, claim: str, described: list[ir.Holds], place: _Place, entry: _State, now: _State
     ) -> None:
         for holds in described:
-            old, new, shape = entry[holds.buffer], now[holds.buffer], place.buffers[holds.buffer].shape
-            goal = implies(holds.where, new.written & implies(holds.known, equal(new.value, holds.value)))
+            old, new, shape = (
+                entry[holds.buffer],
+                now[holds.buffer],
+                place.buffers[holds.buffer].shape,
+            )
+            goal = implies(
+                holds.where, new.written & implies(holds.known, equal(new.value, holds.value))
+            )
             if old is not new and old.written is not FALSE:
-                goal &= implies(~holds.where & old.written, new.written & equal(new.value, old.value))
+                goal &= implies(
+                    ~holds.where & old.written, new.written & equal(new.value, old.value)
+                )
             goal = implies(inside(ir.cell(len(shape)), shape), self.by_definitions(goal))
             self.prove("invariant", f"{claim} for {holds.buffer}", place, goal)
 
@@ -363,7 +376,9 @@ def _check_size(buffer: Buffer, limit: int) -> None:
     require(buffer.type in MACHINE and len(buffer.shape) <= MAX_RANK, f"a bad buffer {buffer.name}")
     size = MACHINE[buffer.type].dtype.itemsize
     for axis in buffer.shape:
-        size *= axis.value if isinstance(axis, Const) and axis.type == INDEX and axis.value > 0 else 0
+        size *= (
+            axis.value if isinstance(axis, Const) and axis.type == INDEX and axis.value > 0 else 0
+        )
     require(0 < size <= limit, f"{buffer.name} needs a constant shape of at most {limit} bytes")
 
 

@@ -1,11 +1,12 @@
 """Obligations: statements that must be proved before a plan may run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from tokitai_verify.algebra.expr import Expr
 from tokitai_verify.checker.statements import Statement
 from tokitai_verify.errors import RefutedError
+from tokitai_verify.kernel.ir import Kernel
 from tokitai_verify.storage import digest
 
 
@@ -25,6 +26,8 @@ class Obligation:
     claim: str
     statement: Query | Statement
     span: str = ""
+    kernel: Kernel | None = field(default=None, repr=False, compare=False)
+    """The kernel that it is about, on which a counterexample can be replayed."""
 
     @cached_property
     def digest(self) -> str:

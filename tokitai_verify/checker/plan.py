@@ -1,6 +1,6 @@
 """From a graph and a proposal to what would run, and all that must be proved of it first."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from tokitai_verify.algebra.domains import NUMERICS, TensorType
@@ -15,6 +15,7 @@ from tokitai_verify.algebra.expr import (
     same_index,
     substitute,
 )
+from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.laws import EQUATIONS, Use
 from tokitai_verify.algebra.shapes import product
 from tokitai_verify.algebra.types import BOOL, INDEX
@@ -51,6 +52,11 @@ class Derivation:
     variants: dict[str, tuple[Variant, ...]]
     steps: tuple[Step, ...]
     obligations: tuple[Obligation, ...]
+
+    def variant(self, name: str, sizes: Mapping[str, int]) -> Variant:
+        """The first of a node's variants whose `when` holds, or else the last."""
+        variants = self.variants[name]
+        return next((each for each in variants if evaluate(each.when, sizes)), variants[-1])
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -148,6 +154,7 @@ class _Plan:
             self.add(node.span, kernel_obligations(variant.kernel))
             self.checked.add(id(variant.kernel))
         self.sizes.check(variant.when, BOOL)
+        self.sizes.check(variant.work, INDEX)
         digests = self.add(node.span, self._lowering(node, variant))
         if variant.uses:
             self.record(f"lower to {variant.kernel.name}", node.span, variant.uses, digests)

@@ -26,19 +26,19 @@ class Rewrite:
 
 @dataclass(frozen=True)
 class Variant:
-    """One way to compute a node. Each is proved for all sizes, so `when` affects speed alone."""
+    """One way to compute a node. It is proved for all sizes: the hints affect speed alone."""
 
     kernel: ir.Kernel
     args: tuple[str, ...]
     sizes: tuple[Expr, ...]
     uses: tuple[Use, ...]
     when: Expr
+    work: Expr
+    """Roughly how many vector operations a call takes, which decides how many threads pay."""
 
 
 @dataclass(frozen=True)
 class Launch:
-    """A call runs the first variant whose `when` holds, or else the last."""
-
     node: str
     variants: tuple[Variant, ...]
 

@@ -60,15 +60,17 @@ class Scope:
                 for part in node.parts:
                     self.check(part, INDEX)
             case App(op, args, type):
-                operands = _operand_types(node, lanes)
+                operands = _operand_types(node)
                 require(len(args) == len(operands) > 0, f"{op!r} does not apply to these {type}s")
                 for arg, operand in zip(args, operands, strict=True):
                     self.check(arg, operand, lanes)
             case _:
-                raise RefutedError(f"the plan is malformed: a {node.__class__.__name__} is misplaced")
+                raise RefutedError(
+                    f"the plan is malformed: a {node.__class__.__name__} is misplaced"
+                )
 
 
-def _operand_types(node: App, lanes: int) -> tuple[str, ...]:
+def _operand_types(node: App) -> tuple[str, ...]:
     """The types that an operator takes; none, if there is no such operator."""
     op, type = node.op, node.type
     first = node.args[0].type if node.args else type
@@ -90,8 +92,6 @@ def _operand_types(node: App, lanes: int) -> tuple[str, ...]:
     if op == "cast":
         naturals = first in MACHINE and MACHINE[first].bounded and MACHINE[type].bounded
         return (first,) if naturals or (first, type) == (INDEX, "i64") else ()
-    if op in ("zip_low", "zip_high"):
-        return (type, type) if lanes > 1 else ()
     if op == "above":
         ordered = first in MACHINE and op in MACHINE[first].operators
         return (first, first) if ordered and type == "i64" else ()

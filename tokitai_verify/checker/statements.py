@@ -158,7 +158,11 @@ def catalogue() -> tuple[Statement, ...]:
 
 def binding_file(statements: tuple[Statement, ...]) -> str:
     """Lean source with one line a statement: it checks the theorem's type and lists its axioms."""
-    lines = ["import Tokitai", "set_option autoImplicit false", "attribute [local instance] Lean.Grind.Semiring.natCast"]
+    lines = [
+        "import Tokitai",
+        "set_option autoImplicit false",
+        "attribute [local instance] Lean.Grind.Semiring.natCast",
+    ]
     for number, statement in enumerate(statements):
         lines.append(
             f"theorem bound{number} : {statement.text} := @Tokitai.{statement.theorem} "

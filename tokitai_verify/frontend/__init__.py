@@ -1,0 +1,1 @@
+"""Programs and data as users give them: traced Python, ONNX, and array files."""

@@ -52,6 +52,22 @@ class Graph:
         """What the guards establish about the sizes on every call."""
         return tuple(within(size.var, size.max + 1, size.min) for size in self.sizes)
 
+    def check_signature(self) -> None:
+        """Labels are distinct, and the inputs' shapes alone fix every size."""
+        labels = [label for label, _ in self.outputs]
+        if not labels or not all(name in self.types for _, name in self.outputs):
+            raise InputError("a program needs an output, and each output needs a value")
+        inputs = [node for node in self.nodes if isinstance(node.op, Input)]
+        if len(set(labels)) < len(labels) or len(self.inputs) < len(inputs):
+            raise InputError("two inputs, or two outputs, have the same name")
+        given = {axis for node in inputs for axis in self.types[node.name].shape}
+        named = {size.var for size in self.sizes}
+        used = {Var(name) for type in self.types.values() for n in type.shape for name in n.free}
+        if len(named) < len(self.sizes) or not used == named == {n for n in given if n.free}:
+            raise InputError("each symbolic size must be declared once, and be an axis of an input")
+        if any(len(node.op.members) > 1 for node in self.nodes):
+            raise InputError("only rewrites may fuse ops")
+
     def __str__(self) -> str:
         lines = [
             f"{node.name}: {self.types[node.name]} = {node.op}({', '.join(node.args)})"
@@ -68,6 +84,7 @@ class Model:
     constants: Mapping[str, np.ndarray]
 
     def __post_init__(self) -> None:
+        self.graph.check_signature()
         for node in self.graph.nodes:
             if isinstance(node.op, Constant):
                 array, declared = self.constants.get(node.op.digest), self.graph.types[node.name]

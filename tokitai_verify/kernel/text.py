@@ -44,7 +44,9 @@ def _block(body: ir.Block, indent: str) -> Iterator[str]:
                     yield from _block(otherwise, deeper)
             case ir.For(inner, var, extent, owners):
                 owned = "; ".join(f"{o.buffer} by {text(o.iteration)}" for o in owners)
-                yield f"{indent}for {var} < {text(extent)}:" + (f"  # owns {owned}" if owned else "")
+                yield f"{indent}for {var} < {text(extent)}:" + (
+                    f"  # owns {owned}" if owned else ""
+                )
                 yield from _block(inner, deeper)
             case ir.Loop(inner, var, extent, invariant):
                 yield f"{indent}loop {var} < {text(extent)}:"

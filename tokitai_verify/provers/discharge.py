@@ -51,14 +51,20 @@ def key_of(obligation: Obligation, prover: str) -> str:
     """Binds a statement to the definitions that give it meaning, and to a prover's version."""
     if isinstance(obligation.statement, Query):
         return digest(obligation.digest, prover, code_digest("provers"))
-    return digest(obligation.digest, prover, code_digest("provers"), lean.library_digest(lean.LIBRARY))
+    return digest(
+        obligation.digest, prover, code_digest("provers"), lean.library_digest(lean.LIBRARY)
+    )
 
 
 def provers_of(obligation: Obligation) -> tuple[str, ...]:
     """The provers whose word discharges this obligation."""
     if isinstance(obligation.statement, Query):
         return (solver.name(),)
-    return (lean.NAME,) if os.environ.get("TOKITAI_REQUIRE_LEAN") == "1" else (lean.NAME, RELEASE_RECORD)
+    return (
+        (lean.NAME,)
+        if os.environ.get("TOKITAI_REQUIRE_LEAN") == "1"
+        else (lean.NAME, RELEASE_RECORD)
+    )
 
 
 def cores() -> int:
@@ -75,7 +81,14 @@ class _Session:
     def enter(self, found: Obligation, prover: str, seconds: float, cached: bool = False) -> None:
         level = "axiom" if prover == RELEASE_RECORD else "proved"
         self.entries[found.digest] = Entry(
-            key_of(found, prover), found.kind, found.claim, found.span, level, prover, seconds, cached
+            key_of(found, prover),
+            found.kind,
+            found.claim,
+            found.span,
+            level,
+            prover,
+            seconds,
+            cached,
         )
         self.effort.progress("proving", len(self.entries), self.total)
 
@@ -99,7 +112,9 @@ class _Session:
             if answer.verdict == "refuted":
                 raise Counterexample(obligation, answer.values)
             if answer.verdict == "vacuous":
-                raise RefutedError(f"vacuous, for its hypotheses never hold: {_describe(obligation)}")
+                raise RefutedError(
+                    f"vacuous, for its hypotheses never hold: {_describe(obligation)}"
+                )
             if answer.verdict != "proved":
                 raise UnprovedError(f"not proved: {_describe(obligation)}\n  {answer.verdict}")
             seconds = round(time.perf_counter() - start, 4)
@@ -112,9 +127,13 @@ class _Session:
         except UnprovedError as error:
             for statement, obligation in wanted.items():
                 if RELEASE_RECORD not in provers_of(obligation):
-                    raise UnprovedError(f"{error}; TOKITAI_REQUIRE_LEAN=1 bars the release record") from error
+                    raise UnprovedError(
+                        f"{error}; TOKITAI_REQUIRE_LEAN=1 bars the release record"
+                    ) from error
                 if not lean.recorded(lean.LIBRARY, statement):
-                    raise UnprovedError(f"{error}; the release record does not cover {statement.theorem}") from error
+                    raise UnprovedError(
+                        f"{error}; the release record does not cover {statement.theorem}"
+                    ) from error
                 self.enter(obligation, RELEASE_RECORD, 0.0)
             return
         start = time.perf_counter()

@@ -25,7 +25,11 @@ LIBRARY = PACKAGE / "proofs" if (PACKAGE / "proofs").is_dir() else PACKAGE.paren
 
 
 def library_files(library: Path) -> list[Path]:
-    return [library / "lakefile.toml", library / "Tokitai.lean", *sorted(library.glob("Tokitai/*.lean"))]
+    return [
+        library / "lakefile.toml",
+        library / "Tokitai.lean",
+        *sorted(library.glob("Tokitai/*.lean")),
+    ]
 
 
 @cache
@@ -61,7 +65,9 @@ def _run(command: list[str], folder: Path, lean: Path, **variables: str) -> str:
     return output
 
 
-def replay(lean: Path, library: Path, statements: Sequence[Statement]) -> dict[Statement, str | None]:
+def replay(
+    lean: Path, library: Path, statements: Sequence[Statement]
+) -> dict[Statement, str | None]:
     """Build the library afresh. Gives each statement the reason why it is not proved, or None."""
     with work_folder() as name:
         folder = Path(name)

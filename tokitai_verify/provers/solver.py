@@ -67,7 +67,9 @@ class Solver:
             case "unsat":
                 return Answer("proved")
             case "sat":
-                return Answer("refuted", {text.variables[s].name: v for s, v in reply["values"].items()})
+                return Answer(
+                    "refuted", {text.variables[s].name: v for s, v in reply["values"].items()}
+                )
             case "vacuous":
                 return Answer("vacuous")
         return Answer(f"z3 answered: {reply.get('reason', reply['answer'])}")
@@ -75,7 +77,9 @@ class Solver:
     def _exchange(self, request: bytes, timeout: float) -> bytes:
         if self._process is None:
             pipe = subprocess.PIPE
-            self._process = subprocess.Popen(WORKER, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+            self._process = subprocess.Popen(
+                WORKER, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
+            )
         process = self._process
         assert process.stdin and process.stdout
         process.stdin.write(request)

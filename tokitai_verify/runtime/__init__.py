@@ -1,0 +1,1 @@
+"""Building admitted plans, and running them under guards."""

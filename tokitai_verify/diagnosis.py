@@ -1,0 +1,95 @@
+"""Replays z3's counterexample on the reference, so that a refusal says whether the fault is real.
+
+An obligation can also fail because a witness is wrong while the code is right.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.types import MACHINE
+from tokitai_verify.checker.plan import Derivation
+from tokitai_verify.errors import RefutedError
+from tokitai_verify.graph.graph import Model
+from tokitai_verify.graph.ops import Constant, Input
+from tokitai_verify.kernel.grid import boxes
+from tokitai_verify.kernel.ir import Kernel
+from tokitai_verify.provers.discharge import Counterexample
+from tokitai_verify.reference.evaluate import cross_check
+from tokitai_verify.reference.interpreter import interpret
+from tokitai_verify.reference.operators import same_bits
+from tokitai_verify.reference.samples import awkward, ordinary
+from tokitai_verify.reference.stages import staged_output
+
+_MAX_WORK = 2**16
+_UNSPECIFIED = 3
+
+
+def explained(
+    found: Counterexample, model: Model, derivation: Derivation, numerics: str
+) -> RefutedError:
+    def size(name: str) -> int:
+        return int(value) if (value := found.values.get(name, "")).isdigit() else _UNSPECIFIED
+
+    kernel = found.obligation.kernel
+    if kernel:
+        sizes = {name: size(name) for name in kernel.stages.sizes}
+        shapes = [buffer.shape for buffer in (*kernel.stages.inputs, kernel.stages.output)]
+    else:
+        sizes = {s.var.name: min(max(size(s.var.name), s.min, 1), s.max) for s in model.graph.sizes}
+        shapes = [type.shape for type in derivation.graph.types.values()]
+    axes = {axis for shape in shapes for axis in shape}
+    counts = [math.prod(evaluate(axis, sizes) for axis in shape) for shape in (axes, *shapes)]
+    at = ", ".join(f"{name.lstrip('$')} = {value}" for name, value in sizes.items()) or "its sizes"
+    if max(counts) > _MAX_WORK:
+        return RefutedError(f"{found}\n  not replayed: the sizes are too large to interpret")
+    try:
+        if kernel:
+            _replay_kernel(kernel, list(sizes.values()))
+        else:
+            _replay_plan(model, derivation, sizes, numerics)
+    except (RefutedError, LookupError, ValueError) as fault:
+        return RefutedError(f"{found}\n  replayed at {at}: {fault}")
+    doubt = "no difference on sample values, so the fault may lie in a witness, or in rare values"
+    return RefutedError(f"{found}\n  replayed at {at}: {doubt}")
+
+
+def _replay_kernel(kernel: Kernel, sizes: Sequence[int]) -> None:
+    random, named = np.random.default_rng(0), dict(zip(kernel.stages.sizes, sizes, strict=True))
+    inputs = [
+        ordinary(random, MACHINE[b.type].dtype, tuple(evaluate(axis, named) for axis in b.shape))
+        for b in kernel.stages.inputs
+    ]
+    expected = staged_output(kernel.stages, sizes, inputs)
+    for threads in (1, 8):
+        got = interpret(kernel, sizes, inputs, boxes(kernel, sizes, threads))
+        if not (right := same_bits(got, expected)).all():
+            at = tuple(map(int, np.argwhere(~right)[0]))
+            raise RefutedError(f"out{list(at)} is {got[at]}, and the stages give {expected[at]}")
+
+
+def _replay_plan(
+    model: Model, derivation: Derivation, sizes: Mapping[str, int], numerics: str
+) -> None:
+    graph, random = derivation.graph, np.random.default_rng(0)
+    for share in (0.0, 0.5):
+        values: dict[str, np.ndarray] = {}
+        for node in graph.nodes:
+            domain = graph.types[node.name].domain
+            shape = tuple(evaluate(axis, sizes) for axis in graph.types[node.name].shape)
+            if isinstance(node.op, Input):
+                values[node.name] = awkward(random, domain.dtype, shape, domain.modulus, share)
+            elif isinstance(node.op, Constant):
+                values[node.name] = model.constants[node.op.digest]
+            elif node.op.locality == "view":
+                values[node.name] = values[node.args[0]].reshape(shape)
+            else:
+                used = derivation.variant(node.name, sizes)
+                given = [evaluate(size, sizes) for size in used.sizes]
+                inputs, cut = [values[arg] for arg in used.args], boxes(used.kernel, given, 1)
+                values[node.name] = interpret(used.kernel, given, inputs, cut)
+        arrays = {label: values[node.name] for label, node in graph.inputs.items()}
+        results = {label: values[name] for label, name in graph.outputs}
+        cross_check(model, arrays, sizes, results, numerics)

@@ -1,0 +1,83 @@
+"""Inputs from files, and outputs to one."""
+
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tokitai_verify.algebra.domains import TensorType
+from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.table import read_table
+from tokitai_verify.storage import atomic_file
+
+_ARCHIVES = (".npz", ".safetensors")
+
+
+def _read(path: Path) -> np.ndarray | dict[str, np.ndarray]:
+    try:
+        if path.suffix.lower() == ".safetensors":
+            from safetensors.numpy import load_file
+
+            return dict(load_file(path))
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except Exception as error:  # the readers' errors share no base class
+        reason = "it is damaged, or holds Python objects" if "pickle" in str(error) else error
+        raise InputError(f"{path} is not a readable {path.suffix} file: {reason}") from error
+
+
+def split_argument(argument: str, labels: Sequence[str]) -> tuple[str | None, Path]:
+    """`NAME=FILE` or `FILE`. Either part may itself hold an equals sign."""
+    for label in sorted(labels, key=len, reverse=True):
+        if argument.startswith(f"{label}="):
+            return label, Path(argument.removeprefix(f"{label}=")).expanduser()
+    if "=" in argument and not Path(argument).exists():
+        name = argument.partition("=")[0]
+        raise InputError(f"there is no input {name!r}; the program takes {', '.join(labels)}")
+    return None, Path(argument)
+
+
+def _from_file(
+    label: str | None, path: Path, types: Mapping[str, TensorType]
+) -> dict[str, np.ndarray]:
+    suffix = path.suffix.lower()
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    if suffix not in (".npy", ".csv", *_ARCHIVES):
+        raise InputError(f"{path} is not a .npy, .npz, .safetensors or .csv file")
+    label = label or (next(iter(types)) if len(types) == 1 else None)
+    if label is None and suffix not in _ARCHIVES:
+        raise InputError(f"say which input {path} is, as NAME={path}: {', '.join(types)}")
+    content = read_table(path, types[label]) if label and suffix == ".csv" else _read(path)
+    if isinstance(content, np.ndarray):
+        return {label or path.stem: content}
+    if label and len(content) == 1:
+        return {label: next(iter(content.values()))}
+    found = {name: content[name] for name in ([label] if label else types) if name in content}
+    if not found:
+        wanted = label or " or ".join(types)
+        raise InputError(
+            f"{path} has no array named {wanted}; it has {', '.join(content) or 'none'}"
+        )
+    return found
+
+
+def read_inputs(arguments: Sequence[str], types: Mapping[str, TensorType]) -> dict[str, np.ndarray]:
+    """An archive that is given without a name supplies every input that it has an array for."""
+    inputs: dict[str, np.ndarray] = {}
+    for argument in arguments:
+        found = _from_file(*split_argument(argument, list(types)), types)
+        if twice := found.keys() & inputs.keys():
+            raise InputError(f"input {min(twice)!r} is given twice")
+        inputs |= found
+    return inputs
+
+
+def write_outputs(path: Path, outputs: Mapping[str, np.ndarray]) -> None:
+    # `np.savez` takes names as keywords, so it cannot write an output named "file".
+    with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for label, array in outputs.items():
+            with archive.open(f"{label}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)

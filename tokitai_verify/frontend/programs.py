@@ -1,0 +1,68 @@
+"""A program in any of its forms, as a model."""
+
+import os
+import runpy
+import sys
+import traceback
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.tracer import Program
+from tokitai_verify.graph.graph import Model
+
+
+def model_of(program: Any) -> Model:
+    if isinstance(program, Program):
+        return program._model
+    if isinstance(program, str | os.PathLike):
+        return _from_file(Path(program))
+    if (onnx := sys.modules.get("onnx")) and isinstance(program, onnx.ModelProto):
+        from tokitai_verify.frontend.onnx_model import from_onnx
+
+        return from_onnx(program)
+    raise InputError(
+        f"a program is a @tv.program, a path or an onnx.ModelProto, not a {type(program).__name__}"
+    )
+
+
+def _from_file(path: Path) -> Model:
+    stem, mark, name = path.name.rpartition(".py:")
+    path, name = (path.with_name(f"{stem}.py"), name) if mark else (path, "")
+    if not os.path.isfile(path):  # noqa: PTH113 (unlike `Path.is_file`, it never raises)
+        raise InputError(f"there is no file {path}")
+    if path.suffix.lower() == ".py":
+        return _from_python(path, name)
+    if path.suffix.lower() in (".onnx", ".onnxtxt"):
+        from tokitai_verify.frontend.onnx_model import read_onnx
+
+        return read_onnx(path)
+    raise InputError(f"{path} is not a program: give a .onnx, .onnxtxt, .tkplan or file.py[:name]")
+
+
+def _from_python(path: Path, name: str) -> Model:
+    """The file is run as Python runs a script, and what it prints goes to standard error."""
+    sys.path.insert(0, folder := str(path.parent.absolute()))
+    try:
+        with redirect_stdout(sys.stderr):
+            names = runpy.run_path(str(path))
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        lines = [
+            f":{f.lineno}"
+            for f in traceback.extract_tb(error.__traceback__)
+            if f.filename == str(path)
+        ]
+        raise InputError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(folder)
+    programs = {key: value for key, value in names.items() if isinstance(value, Program)}
+    if name in programs or (not name and len(programs) == 1):
+        return programs[name or next(iter(programs))]._model
+    if not programs:
+        raise InputError(f"{path} defines no @tv.program")
+    raise InputError(
+        f"name one of the programs in {path}, as {path.name}:NAME: {', '.join(programs)}"
+    )

@@ -1,0 +1,105 @@
+"""CSV files of numbers."""
+
+import csv
+import re
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokitai_verify.algebra.arrays import in_domain
+from tokitai_verify.algebra.domains import TensorType
+from tokitai_verify.errors import InputError
+
+_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?|inf|infinity|nan)", re.I | re.A)
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_Rows = list[tuple[int, list[str]]]
+
+
+def _rows(path: Path) -> _Rows:
+    """The rows that are not blank, each with its line number."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").replace("\N{MINUS SIGN}", "-").split("\n")
+        lines = ["" if line.startswith(("#", "sep=")) else line for line in lines]
+        last = next((line.strip() for line in reversed(lines) if line.strip()), "")
+        delimiter = next((mark for mark in "\t;," if mark in last), " " if " " in last else ",")
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}") from error
+    rows = [(line, cells) for line, cells in rows if any(cells)]
+    while rows and not any(cells[-1] for _, cells in rows):
+        rows = [(line, cells[:-1]) for line, cells in rows]
+    return rows
+
+
+def _is_heading(cells: list[str]) -> bool:
+    """Words alone. A row with one mistyped number in it must be reported, not skipped."""
+    words = [cell for cell in cells if cell]
+    missing = ("na", "n/a", "null", "none")
+    return all(
+        re.match(r"\W*[^\W\d]", w) and not _NUMBER.fullmatch(w) and w.lower() not in missing
+        for w in words
+    )
+
+
+def _decimal_commas(path: Path, rows: _Rows) -> _Rows:
+    commas = [(line, cell) for line, cells in rows for cell in cells if "," in cell]
+    points = any("." in cell for _, cells in rows for cell in cells)
+    if commas and (points or all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in commas)):
+        raise InputError(
+            f"{path}, line {commas[0][0]}: the comma in {commas[0][1]!r} may mark decimals or "
+            "thousands; write numbers with a decimal point and no grouping"
+        )
+    return [(line, [cell.replace(",", ".") for cell in cells]) for line, cells in rows]
+
+
+def _number(cell: str, whole: bool) -> Any:
+    if not _NUMBER.fullmatch(cell):
+        raise ValueError("is not a number" if cell else "is empty; write nan for a missing value")
+    exact = Decimal(cell)
+    if not whole:
+        if exact.is_finite() and np.isinf(float(cell)):
+            raise ValueError("is too large")
+        return float(cell)
+    if not exact.is_finite() or exact != exact.to_integral_value():
+        raise ValueError("is not an integer")
+    return int(exact)
+
+
+def read_table(path: Path, type: TensorType) -> np.ndarray:
+    """A matrix, a vector in one row or one column, or a single number. Headings are skipped."""
+    rows = _rows(path)
+    while rows and _is_heading(rows[0][1]):
+        (line, heading), *rows = rows
+        if not heading[0] and rows and rows[0][1][0]:
+            raise InputError(
+                f"{path}, line {line}: the first column has no name, so it may be an index; remove or name it"
+            )
+    if not rows:
+        raise InputError(f"{path} holds no numbers")
+    values, width = [], len(rows[0][1])
+    for line, cells in _decimal_commas(path, rows):
+        if len(cells) != width:
+            raise InputError(
+                f"{path}, line {line}: {len(cells)} values, and the first row has {width}"
+            )
+        for column, cell in enumerate(cells, 1):
+            try:
+                values.append(_number(cell, whole=type.domain.rounding is None))
+            except ValueError as error:
+                raise InputError(
+                    f"{path}, line {line}, column {column}: {cell!r} {error}"
+                ) from None
+    table, rank = (
+        in_domain(values, type.domain, str(path)).reshape(len(rows), width),
+        len(type.shape),
+    )
+    if rank == 2:
+        return table
+    if (rank == 1 and 1 in table.shape) or (rank == 0 and table.size == 1):
+        return table.reshape([-1] * rank)
+    raise InputError(f"{path} is a table of {len(rows)} by {width}, which does not make a {type}")

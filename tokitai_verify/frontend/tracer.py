@@ -1,0 +1,92 @@
+"""`@tv.program`: a Python function, run once on traced tensors."""
+
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import FrameType
+from typing import Any, overload
+
+from tokitai_verify.algebra.domains import TensorType
+from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.graph.graph import Model
+from tokitai_verify.storage import PACKAGE
+
+
+@dataclass(frozen=True)
+class Program:
+    """A traced function. Hand it to `tv.compile`, or call it inside another program."""
+
+    _function: Callable[..., Any]
+    _model: Model
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not any(isinstance(arg, Tensor) for arg in (*args, *kwargs.values())):
+            raise InputError("a program runs through a plan: tv.compile(program).run({...})")
+        return self._function(*args, **kwargs)
+
+    def __str__(self) -> str:
+        return str(self._model.graph)
+
+
+def _users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """The first of these places that lies outside this package."""
+    for frame, line in frames:
+        if not (file := frame.f_code.co_filename).startswith(str(PACKAGE / "_")[:-1]):
+            return f"{Path(file).name}:{line}"
+    return "the program"
+
+
+def _signature(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, TensorType]:
+    parameters = inspect.signature(function).parameters
+    if unknown := given.keys() - parameters.keys():
+        raise InputError(f"the function has no parameter {', '.join(sorted(unknown))}")
+    types = {}
+    for name, parameter in parameters.items():
+        declared = given.get(name, parameter.annotation)
+        if isinstance(declared, str):
+            declared = eval(declared, inspect.unwrap(function).__globals__)  # postponed annotation
+        if isinstance(declared, TensorType):
+            types[name] = declared
+        elif parameter.default is parameter.empty or name in given:
+            raise InputError(f'parameter {name} needs a tensor type, such as tv.f32["M", 64]')
+    return types
+
+
+def _labelled(result: Any) -> dict[str, Tensor]:
+    if isinstance(result, tuple | list):
+        result = {f"output{n}": value for n, value in enumerate(result)}
+    outputs = dict(result) if isinstance(result, Mapping) else {"output": result}
+    for label, value in outputs.items():
+        if not isinstance(label, str) or not isinstance(value, Tensor):
+            raise InputError(
+                "a program returns a traced value, or a tuple or a dict by name of them, "
+                f"and {label!r} is a {type(value).__name__}"
+            )
+    return outputs
+
+
+@overload
+def program(function: Callable[..., Any], /, **types: TensorType) -> Program: ...
+@overload
+def program(**types: TensorType) -> Callable[[Callable[..., Any]], Program]: ...
+def program(function: Callable[..., Any] | None = None, /, **types: TensorType) -> Any:
+    """Trace a function. Its inputs' types are its annotations, or are given here by name."""
+    if function is None:
+        return partial(program, **types)
+    if not callable(function):
+        raise InputError(f"tv.program traces a function, not a {type(function).__name__}")
+    builder = Builder(lambda: _users_line(traceback.walk_stack(sys._getframe())))
+    inputs = {name: builder.input(name, type) for name, type in _signature(function, types).items()}
+    kinds = inspect.signature(function).parameters
+    leading = [inputs.pop(n) for n in list(inputs) if kinds[n].kind == kinds[n].POSITIONAL_ONLY]
+    try:
+        result = function(*leading, **inputs)
+    except InputError as error:
+        place = _users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+        raise InputError(f"{place}: {error}").with_traceback(error.__traceback__) from None
+    return Program(function, builder.finish(_labelled(result)))

@@ -1,0 +1,147 @@
+"""What each mode adds. None of it is proof, and none of it stands in for a proof."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tokitai_verify.admission import Admitted
+from tokitai_verify.algebra.domains import Domain
+from tokitai_verify.algebra.expr import App, Expr, Var
+from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.laws import LAWS
+from tokitai_verify.checker.obligation import Query
+from tokitai_verify.checker.statements import Statement, binding_file
+from tokitai_verify.errors import RefutedError
+from tokitai_verify.graph.graph import Graph
+from tokitai_verify.ledger import Ledger
+from tokitai_verify.provers.smt import script
+from tokitai_verify.reference import samples
+from tokitai_verify.reference.arithmetic import exact_arithmetic
+from tokitai_verify.reference.operators import same_bits
+
+MODES = ("fast", "audited", "checked", "reference", "research")
+"""Each includes those before it."""
+_CORPUS_SIZES = (1, 2, 7, 17, 33, 70)
+_LAW_SAMPLES = 4096
+
+Arrays = dict[str, np.ndarray]
+
+
+def includes(mode: str, other: str) -> bool:
+    return MODES.index(mode) >= MODES.index(other)
+
+
+def _spelled(statement: Query | Statement) -> str:
+    return str(script(statement)) if isinstance(statement, Query) else statement.text
+
+
+def with_statements(admitted: Admitted) -> Ledger:
+    """The ledger with the full text of what each prover was asked."""
+    pairs = zip(admitted.ledger.entries, admitted.derivation.obligations, strict=True)
+    entries = tuple(replace(entry, statement=_spelled(o.statement)) for entry, o in pairs)
+    return replace(admitted.ledger, entries=entries)
+
+
+def exported_proofs(admitted: Admitted) -> dict[str, str]:
+    """Files that z3 or cvc5, and Lean with `proofs/`, can check without Tokitai."""
+    files, theorems = {}, []
+    for number, obligation in enumerate(admitted.derivation.obligations):
+        if isinstance(obligation.statement, Statement):
+            theorems.append(obligation.statement)
+        else:
+            head = f"; {obligation.claim!a}\n; Expected: sat, then unsat.\n"
+            files[f"{number:04}-{obligation.kind}.smt2"] = head + _spelled(obligation.statement)
+    return files | {"Binding.lean": binding_file(tuple(theorems))}
+
+
+def check_invariants(graph: Graph, sizes: Mapping[str, int], results: Arrays) -> list[str]:
+    """The invariants that the outputs' domains and ops declare. Returns those that were tested."""
+    nodes, tested = {node.name: node for node in graph.nodes}, []
+    for label, name in graph.outputs:
+        node, result, found = nodes[name], results[label], {}
+        if modulus := graph.types[name].domain.modulus:
+            found["every element is reduced"] = bool((result < modulus).all())
+        if node.op.invariant:
+            shapes = [tuple(evaluate(n, sizes) for n in graph.types[a].shape) for a in node.args]
+            found[node.op.invariant] = node.op.holds(result, shapes)
+        for invariant, holds in found.items():
+            if not holds:
+                raise RefutedError(
+                    f"output {label!r} ({node.span}) breaks its invariant: {invariant}"
+                )
+            tested.append(f"{label}: {invariant}")
+    return tested
+
+
+def _inputs(graph: Graph, sizes: Mapping[str, int], draw: Any) -> Arrays:
+    types = {label: graph.types[node.name] for label, node in graph.inputs.items()}
+    return {
+        label: draw(type.domain, tuple(evaluate(axis, sizes) for axis in type.shape))
+        for label, type in types.items()
+    }
+
+
+def small_integer_inputs(graph: Graph, sizes: Mapping[str, int]) -> Arrays:
+    random = np.random.default_rng(0)
+    return _inputs(graph, sizes, lambda d, shape: samples.small_integers(random, d.dtype, shape))
+
+
+def corpus(graph: Graph) -> Iterator[Arrays]:
+    """Seeded inputs at awkward sizes, with and without boundary values."""
+    random = np.random.default_rng(0)
+    lengths = _CORPUS_SIZES if len(graph.sizes) <= 4 else _CORPUS_SIZES[:3]
+    for share in (0.0, 0.1) * 4:
+        sizes = {
+            s.var.name: int(np.clip(random.choice(lengths), s.min, s.max)) for s in graph.sizes
+        }
+        yield _inputs(
+            graph,
+            sizes,
+            lambda d, shape, p=share: samples.awkward(random, d.dtype, shape, d.modulus, p),
+        )
+
+
+@np.errstate(all="ignore")
+def check_laws(domain: Domain) -> int:
+    """Test each declared law in the reference's arithmetic. Returns how many there are.
+
+    A law of the reals is tested on small integers, where floats do not round.
+    """
+    random, numbers, shape = np.random.default_rng(0), exact_arithmetic(domain), (_LAW_SAMPLES,)
+
+    def value(node: Expr, given: Arrays) -> Any:
+        if isinstance(node, Var):
+            return given[node.name]
+        assert isinstance(node, App)
+        if not node.args:
+            pattern = np.full(shape, domain.constant(node.op).value, f"u{domain.dtype.itemsize}")
+            return pattern.view(domain.dtype)
+        return {
+            "add": numbers.add,
+            "sub": lambda a, b: numbers.add(a, numbers.negative(b)),
+            "mul": numbers.multiply,
+            "neg": numbers.negative,
+            "max": numbers.maximum,
+            "fma": lambda a, b, c: numbers.matmul(
+                np.stack([c, a], -1)[:, None], np.stack([np.ones_like(b), b], -1)[..., None]
+            ).ravel(),
+        }[node.op](*(value(arg, given) for arg in node.args))
+
+    for contract in domain.contracts:
+        exact = contract.scope == "exact"
+        given = {
+            name: samples.awkward(random, domain.dtype, shape, domain.modulus)
+            if exact
+            else samples.small_integers(random, domain.dtype, shape)
+            for name in "xyz"
+        }
+        for name in sorted(contract.laws):
+            left, right = (value(side, given) for side in (LAWS[name].left, LAWS[name].right))
+            if (
+                wrong := np.flatnonzero(~(same_bits(left, right) if exact else left == right))
+            ).size:
+                at = ", ".join(f"{x} = {given[x][wrong[0]]}" for x in sorted(LAWS[name].left.free))
+                raise RefutedError(f"{domain} declares {name}, which fails at {at}")
+    return sum(len(contract.laws) for contract in domain.contracts)

@@ -1,0 +1,1 @@
+"""Schedules: ordinary functions from stages to a kernel and its witnesses."""

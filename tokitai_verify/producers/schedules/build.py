@@ -1,0 +1,162 @@
+"""Short spellings of kernel statements, and the steps that all schedules share."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tokitai_verify.algebra.expr import (
+    TRUE,
+    Const,
+    Expr,
+    Operand,
+    Read,
+    Var,
+    all_of,
+    equal,
+    lift,
+    substitute,
+    transform,
+    walk,
+)
+from tokitai_verify.algebra.types import MACHINE, bits
+from tokitai_verify.kernel import ir
+from tokitai_verify.stages.ir import Buffer, Stages
+
+OUT = "out"
+
+
+def ceil_div(total: Expr, step: int) -> Expr:
+    return (total + (step - 1)) // step
+
+
+def let(values: Mapping[Var, Expr], *body: ir.Statement) -> ir.Statement:
+    for var, value in reversed([*values.items()]):
+        body = (ir.Let(body, var.name, value),)
+    return body[0]
+
+
+def each(
+    var: Var, extent: Operand, owners: Mapping[str, Expr], *body: ir.Statement, unroll: int = 1
+) -> ir.For:
+    witnesses = tuple(ir.Owner(*owner) for owner in owners.items())
+    return ir.For(body, var.name, lift(extent), witnesses, unroll)
+
+
+def local(name: str, type: str, shape: Sequence[int], *body: ir.Statement) -> ir.Alloc:
+    return ir.Alloc(body, Buffer(name, type, tuple(map(Const, shape))), True)
+
+
+def scratch(name: str, type: str, shape: Sequence[int], *body: ir.Statement) -> ir.Alloc:
+    return ir.Alloc(body, Buffer(name, type, tuple(map(Const, shape))), False)
+
+
+def lanes_for(stages: Stages, vector_bytes: int) -> int:
+    """As many as let the widest value fill a register."""
+    roots = [stages.result, *(scan.step for scan in stages.scans)]
+    return 8 * vector_bytes // max(bits(n.type) for n in walk(*roots) if n.type in MACHINE)
+
+
+def reads(root: Expr, stages: Stages) -> Iterator[Read]:
+    """The reads of inputs."""
+    names = {buffer.name for buffer in stages.inputs}
+    return (node for node in walk(root) if isinstance(node, Read) and node.name in names)
+
+
+def is_contiguous(read: Read, var: str) -> bool:
+    """Whether consecutive values of `var` read neighbouring cells."""
+    moving = [position for position in read.index if position.free]
+    return bool(moving) and var in moving[-1].free
+
+
+def with_scans(root: Expr, held: Mapping[str, Expr]) -> Expr:
+    """The expression with each read of a scan replaced by the place that holds its value."""
+    return transform(root, lambda n: held.get(n.name, n) if isinstance(n, Read) else n)
+
+
+def vectorised(root: Expr, var: str | None, first: Expr, count: Operand) -> Expr:
+    """Lane n is the expression at `var = first + n`. Indices must move with `var` at unit speed."""
+
+    def load(node: Expr) -> Expr:
+        if not isinstance(node, Read) or var not in node.free:
+            return node
+        (axis,) = (n for n, position in enumerate(node.index) if var in position.free)
+        index = tuple(substitute(position, {var: first}) for position in node.index)
+        return ir.Load(node.name, index, axis, lift(count), node.type)
+
+    return transform(root, load)
+
+
+def vector_of(name: str, type: str, lanes: int, *index: Expr) -> Expr:
+    """A whole vector of a buffer, along its last axis."""
+    if lanes == 1:
+        return Read(name, index, type)
+    return ir.Load(name, index, len(index) - 1, Const(lanes), type)
+
+
+def put(name: str, index: tuple[Expr, ...], value: Expr, lanes: int) -> ir.Store:
+    """Store a whole vector along the last axis."""
+    return ir.Store(name, index, value, lanes, len(index) - 1, Const(lanes))
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """An output axis, cut into tiles that the grid hands out."""
+
+    axis: int
+    size: Expr
+    width: int
+
+    @property
+    def var(self) -> Var:
+        return Var(f"i{self.axis}")
+
+    @property
+    def cell(self) -> Expr:
+        return ir.cell(self.axis + 1)[self.axis]
+
+    @property
+    def start(self) -> Var:
+        return Var(f"start{self.axis}")
+
+    @property
+    def stop(self) -> Var:
+        return Var(f"stop{self.axis}")
+
+    @property
+    def tile(self) -> Expr:
+        """The tile to which a cell of the output belongs."""
+        return self.cell // self.width
+
+    @property
+    def grid(self) -> ir.Axis:
+        return ir.Axis(self.start.name, self.stop.name, ceil_div(self.size, self.width), self.tile)
+
+
+class Nest:
+    """The loops over the output axes that a schedule does not tile itself."""
+
+    def __init__(self, stages: Stages, tiled: Sequence[int | None]) -> None:
+        shape = stages.output.shape
+        self.rank = len(shape)
+        self.plain = [Tiling(n, size, 1) for n, size in enumerate(shape) if n not in tiled]
+
+    @property
+    def here(self) -> Expr:
+        """That a cell of the output belongs to the current iteration."""
+        return all_of(equal(axis.cell, axis.var) for axis in self.plain) if self.plain else TRUE
+
+    def index(self, given: Mapping[int, Expr]) -> tuple[Expr, ...]:
+        return tuple(given.get(axis, Var(f"i{axis}")) for axis in range(self.rank))
+
+    def kernel(
+        self, name: str, stages: Stages, tiles: Sequence[Tiling], body: ir.Statement
+    ) -> ir.Kernel:
+        for axis in reversed(self.plain):
+            step = Var(f"step{axis.axis}")
+            inner = let({axis.var: axis.start + step}, body)
+            body = each(step, axis.stop - axis.start, {OUT: axis.cell - axis.start}, inner)
+        return ir.Kernel(name, stages, tuple(axis.grid for axis in (*self.plain, *tiles)), (body,))
+
+
+def either(test: Expr, make: Callable[[bool], Sequence[ir.Statement]]) -> ir.If:
+    """The same step twice: once knowing `test`, which lets it skip its edge cases."""
+    return ir.If(tuple(make(True)), test, tuple(make(False)))

@@ -1,0 +1,293 @@
+"""The packed, cache-blocked, register-tiled matrix product. Terms keep their order.
+
+    for each block of columns:
+        for each slab of the inner dimension:
+            pack the right operand into `panel`, which stays in L2
+            for each tile of rows, which stays in L1:
+                for each tile of columns:
+                    acc = the sums so far;  add the slab's terms;  store the sums, or the result
+
+A tile that hangs over an edge repeats the last row and column, and those lanes are not stored.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tokitai_verify.algebra.expr import (
+    TRUE,
+    ZERO,
+    App,
+    Const,
+    Expr,
+    Read,
+    Var,
+    equal,
+    maximum,
+    minimum,
+    select,
+    substitute,
+    transform,
+    walk,
+    within,
+)
+from tokitai_verify.algebra.types import MACHINE
+from tokitai_verify.kernel import ir
+from tokitai_verify.producers.schedules import build as b
+from tokitai_verify.source.isa import Isa
+from tokitai_verify.stages.ir import ACC, COUNTER, Stages
+
+_block, _first, _held, _band, _lead, _height = map(Var, "block first held band lead height".split())
+_slab, _base, _depth, _k = map(Var, ("slab", "base", "depth", "k"))
+_row_tile, _top, _column_tile, _left = map(Var, ("row_tile", "top", "column_tile", "left"))
+_r, _v = Var("r"), Var("v")
+_c0, _c1, _c2 = ir.cell(3)
+
+
+@dataclass(frozen=True)
+class Blocking:
+    rows: int
+    vectors: int
+    """The register tile is `rows` by `vectors`."""
+    depth: int
+    """Terms in a slab."""
+    tiles: int
+    """Column tiles in a block."""
+    band: int = 64
+    """Row tiles whose partial sums are kept at once, where the output cannot hold them."""
+
+
+def blocking(isa: Isa, type: str) -> Blocking:
+    """The tile takes 3/4 of the registers, and the panel half of the L2 that such CPUs have."""
+    vectors, depth = isa.registers // 8, 256
+    panel_bytes = 2**19 if isa.vector_bytes > 32 else 2**18
+    rows = 6 if isa.fuses and MACHINE[type].dtype.kind == "f" else 4
+    return Blocking(rows, vectors, depth, panel_bytes // (depth * vectors * isa.vector_bytes))
+
+
+def factors(stages: Stages) -> tuple[Expr, Expr] | None:
+    """If the stages are a matrix product, the factor that varies by row and the one by column."""
+    if len(stages.scans) != 1 or len(stages.axes) < 2:
+        return None
+    i, j = stages.axes[-2:]
+    for node in walk(stages.scans[0].step):
+        if isinstance(node, App) and node.op in ("fma", "mul", "mul32"):
+            for left, right in (node.args[:2], node.args[1::-1]):
+                sides = [x.free & {i, j, COUNTER.name, ACC} for x in (left, right)]
+                rest = transform(stages.scans[0].step, _swap({left: ZERO, right: ZERO}))
+                if sides == [{i, COUNTER.name}, {j, COUNTER.name}] and rest.free.isdisjoint({i, j}):
+                    return left, right
+    return None
+
+
+def _swap(table: dict[Expr, Expr]) -> Callable[[Expr], Expr]:
+    return lambda node: table.get(node, node)
+
+
+class _Gemm:
+    def __init__(self, stages: Stages, lanes: int, sizes: Blocking) -> None:
+        self.stages, self.lanes, self.sizes, (self.scan,) = stages, lanes, sizes, stages.scans
+        *_, rows, columns = enumerate(stages.output.shape)
+        self.rows, self.columns = (
+            b.Tiling(*rows, sizes.rows),
+            b.Tiling(*columns, sizes.vectors * lanes),
+        )
+        self.nest = b.Nest(stages, [self.rows.axis, self.columns.axis])
+        self.a, self.b = factors(stages) or ()
+        scans = (n for n in walk(stages.result) if isinstance(n, Read) and n.name == self.scan.name)
+        self.terms = next(scans).index[-1]
+        self.slabs = maximum(b.ceil_div(self.terms, sizes.depth), 1)
+        self.in_place = self.scan.type == stages.output.type
+        self.packs_rows = not (isinstance(self.a, Read) and b.is_contiguous(self.a, COUNTER.name))
+
+    def at(self, root: Expr, i: Expr = ZERO, j: Expr = ZERO, k: Expr = ZERO) -> Expr:
+        return substitute(root, {self.rows.var.name: i, self.columns.var.name: j, COUNTER.name: k})
+
+    def sum_at(self, i: Expr, j: Expr, count: Expr) -> Expr:
+        return self.at(self.scan.after(tuple(map(Var, self.scan.params)), COUNTER), i, j, count)
+
+    def row(self, offset: Expr, whole: bool = False) -> Expr:
+        return _top + offset if whole else minimum(_top + offset, self.rows.size - 1)
+
+    def vector(self, root: Expr, whole: bool) -> Expr:
+        """Vector `v` of the current tile of columns."""
+        column, size = _left + _v * self.lanes, self.columns.size
+        column = column if whole else minimum(column, size - 1)
+        return b.vectorised(
+            root, self.columns.var.name, column, self.lanes if whole else size - column
+        )
+
+    def over_column_tiles(self, owners: dict[str, Expr], *body: ir.Statement) -> ir.Statement:
+        inner = b.let({_left: (_first + _column_tile) * self.columns.width}, *body)
+        return b.each(_column_tile, _held, owners, inner)
+
+    def pack_panel(self) -> ir.Statement:
+        lanes, width, vectors = self.lanes, self.columns.width, self.sizes.vectors
+
+        def copy(whole: bool) -> list[ir.Statement]:
+            value = self.vector(substitute(self.b, {COUNTER.name: _base + _k}), whole)
+            store = b.put("panel", (_column_tile, _k, _v * lanes), value, lanes)
+            return [b.each(_v, vectors, {"panel": _c2 // lanes}, store, unroll=vectors)]
+
+        # The inner loop follows the operand's own layout.
+        body: ir.Statement = b.either(_left + width <= self.columns.size, copy)
+        if all(b.is_contiguous(read, COUNTER.name) for read in b.reads(self.b, self.stages)):
+            body = self.over_column_tiles({"panel": _c0}, b.each(_k, _depth, {"panel": _c1}, body))
+        else:
+            body = b.each(_k, _depth, {"panel": _c1}, self.over_column_tiles({"panel": _c0}, body))
+        column, where = (_first + _c0) * width + _c2, (_c0 < _held) & (_c1 < _depth)
+        value = self.at(self.b, j=column, k=_base + _c1)
+        return ir.Ensure((body,), (ir.Holds("panel", where, value, column < self.columns.size),))
+
+    def pack_rows(self) -> ir.Statement:
+        rows = self.sizes.rows
+        store = ir.Store("strip", (_k, _r), self.at(self.a, i=self.row(_r), k=_base + _k))
+        body = b.each(
+            _k, _depth, {"strip": _c0}, b.each(_r, rows, {"strip": _c1}, store, unroll=rows)
+        )
+        value = self.at(self.a, i=self.row(_c1), k=_base + _c0)
+        return ir.Ensure((body,), (ir.Holds("strip", _c0 < _depth, value),))
+
+    def register_tile(self, vectors: int) -> ir.Statement:
+        lanes, rows, type = self.lanes, self.sizes.rows, self.scan.type
+        cell = (_r, _v * lanes)
+        acc = b.vector_of("acc", type, lanes, *cell)
+        whole = (_top + rows <= self.rows.size) & (_left + vectors * lanes <= self.columns.size)
+        spare = (_row_tile * rows + _r, _column_tile * self.columns.width + _v * lanes)
+
+        def unrolled(buffer: str, row: Expr, column: Expr, body: ir.Statement) -> ir.Statement:
+            inner = b.each(_v, vectors, {buffer: column // lanes}, body, unroll=vectors)
+            return b.each(_r, rows, {buffer: row}, inner, unroll=rows)
+
+        def assign(value: Expr) -> ir.Statement:
+            return unrolled("acc", _c0, _c1, b.put("acc", cell, value, lanes))
+
+        def holding(count: Expr) -> tuple[ir.Holds]:
+            value = self.sum_at(self.row(_c0), _left + _c1, count)
+            return (ir.Holds("acc", TRUE, value, _left + _c1 < self.columns.size),)
+
+        def resume(whole: bool) -> list[ir.Statement]:
+            index = self.nest.index({self.rows.axis: self.row(_r, whole)})
+            return [assign(self.vector(Read(b.OUT, index, type), whole))]
+
+        def write(value: Expr, whole: bool) -> ir.Statement:
+            i, j = _top + _r, _left + _v * lanes
+            count = Const(lanes) if whole else self.columns.size - j
+            value = b.vectorised(
+                substitute(value, {self.rows.var.name: i}), self.columns.var.name, j, count
+            )
+            index = self.nest.index({self.rows.axis: i, self.columns.axis: j})
+            store: ir.Statement = ir.Store(b.OUT, index, value, lanes, self.columns.axis, count)
+            if not whole:
+                store = ir.If((store,), (i < self.rows.size) & (j < self.columns.size))
+            return unrolled(b.OUT, self.rows.cell - _top, self.columns.cell - _left, store)
+
+        earlier: ir.Statement
+        suspend: Sequence[ir.Statement]
+        result = b.with_scans(self.stages.result, {self.scan.name: acc})
+        finish = b.either(whole, lambda whole: [write(result, whole)])
+        if self.in_place:
+            earlier = b.either(whole, resume)
+            suspend = [b.either(whole, lambda whole: [write(acc, whole)])]
+        else:
+            earlier = assign(b.vector_of("sums", type, lanes, *spare))
+            corner = (_c0 - _row_tile * rows, _c1 - _column_tile * self.columns.width)
+            suspend = [unrolled("sums", *corner, b.put("sums", spare, acc, lanes))]
+        start = ir.If((assign(self.scan.init),), equal(_slab, 0), (earlier,))
+        terms = ir.Loop(tuple(self.step(acc, assign)), _k.name, _depth, holding(_base + _k), 4)
+        end = (
+            finish
+            if result == acc
+            else ir.If((finish,), equal(_slab + 1, self.slabs), tuple(suspend))
+        )
+        return b.local(
+            "acc", type, [rows, vectors * lanes], ir.Ensure((start,), holding(_base)), terms, end
+        )
+
+    def step(self, acc: Expr, assign: Callable[[Expr], ir.Statement]) -> list[ir.Statement]:
+        """One term. What the step does to the sum on some terms alone is taken out in front."""
+        right = b.vector_of("panel", self.b.type, self.lanes, _column_tile, _k, _v * self.lanes)
+        left = Read("strip", (_k, _r), self.a.type) if self.packs_rows else self.a
+        step = transform(
+            self.scan.step, _swap({self.a: Var("#a", left.type), self.b: Var("#b", right.type)})
+        )
+        left = left if self.packs_rows else self.at(left, i=self.row(_r), k=_base + _k)
+        step = substitute(step, {"#a": left, "#b": right, COUNTER.name: _base + _k, ACC: acc})
+        for node in walk(step):
+            match node:
+                case App("select", (test, then, otherwise)) if otherwise == acc:
+                    return [
+                        ir.If((assign(then),), test),
+                        assign(transform(step, _swap({node: acc}))),
+                    ]
+        return [assign(step)]
+
+    def slab(self, lead: Expr, height: Expr) -> ir.Statement:
+        sizes, width = self.sizes, self.columns.width
+        tile = self.register_tile(sizes.vectors)
+        if sizes.vectors > 2 and self.in_place:
+            tile = ir.If((self.register_tile(1),), self.columns.size - _left <= self.lanes, (tile,))
+        by_column = {b.OUT: self.columns.tile - _first, "sums": _c1 // width}
+        by_row = {b.OUT: self.rows.tile - lead, "sums": _c0 // sizes.rows}
+        if self.in_place:
+            del by_column["sums"], by_row["sums"]
+        body = self.over_column_tiles(by_column, tile)
+        if self.packs_rows:
+            body = b.scratch(
+                "strip", self.a.type, [sizes.depth, sizes.rows], self.pack_rows(), body
+            )
+        body = b.each(
+            _row_tile, height, by_row, b.let({_top: (lead + _row_tile) * sizes.rows}, body)
+        )
+        body = b.scratch(
+            "panel", self.b.type, [sizes.tiles, sizes.depth, width], self.pack_panel(), body
+        )
+        return b.let(
+            {_base: _slab * sizes.depth, _depth: minimum(sizes.depth, self.terms - _base)}, body
+        )
+
+    def all_slabs(self, lead: Expr, height: Expr) -> ir.Statement:
+        sizes, width, done = self.sizes, self.columns.width, _slab * self.sizes.depth
+        ours = within(self.rows.tile - lead, height) & within(self.columns.tile - _first, _held)
+        result = self.stages.result_at(ir.cell(self.nest.rank))
+        if self.in_place:
+            value = select(
+                _slab < self.slabs, self.sum_at(self.rows.cell, self.columns.cell, done), result
+            )
+            invariant = [ir.Holds(b.OUT, self.nest.here & ours & (_slab > 0), value)]
+        else:
+            i, j = minimum(lead * sizes.rows + _c0, self.rows.size - 1), _first * width + _c1
+            kept = (
+                (_c0 < height * sizes.rows) & (_c1 < _held * width) & within(_slab, self.slabs, 1)
+            )
+            invariant = [
+                ir.Holds(b.OUT, self.nest.here & ours & equal(_slab, self.slabs), result),
+                ir.Holds("sums", kept, self.sum_at(i, j, done), j < self.columns.size),
+            ]
+        return ir.Loop((self.slab(lead, height),), _slab.name, self.slabs, tuple(invariant))
+
+    def kernel(self) -> ir.Kernel:
+        rows, columns, sizes = self.rows, self.columns, self.sizes
+        if self.in_place:
+            body = self.all_slabs(rows.start, rows.stop - rows.start)
+        else:
+            shape = [sizes.band * sizes.rows, sizes.tiles * columns.width]
+            body = b.scratch("sums", self.scan.type, shape, self.all_slabs(_lead, _height))
+            body = _in_blocks(rows, sizes.band, (_band, _lead, _height), body)
+        body = _in_blocks(columns, sizes.tiles, (_block, _first, _held), body)
+        return self.nest.kernel("gemm", self.stages, [columns, rows], body)
+
+
+def _in_blocks(
+    axis: b.Tiling, tiles: int, names: tuple[Var, Var, Var], body: ir.Statement
+) -> ir.Statement:
+    counter, first, held = names
+    body = b.let(
+        {first: axis.start + counter * tiles, held: minimum(tiles, axis.stop - first)}, body
+    )
+    count, owner = b.ceil_div(axis.stop - axis.start, tiles), (axis.tile - axis.start) // tiles
+    return b.each(counter, count, {b.OUT: owner}, body)
+
+
+def gemm(stages: Stages, isa: Isa, sizes: Blocking | None = None) -> ir.Kernel:
+    lanes = b.lanes_for(stages, isa.vector_bytes)
+    return _Gemm(stages, lanes, sizes or blocking(isa, stages.scans[0].type)).kernel()

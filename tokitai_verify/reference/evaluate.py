@@ -1,0 +1,92 @@
+"""A program's reference result, and the comparison of another result with it."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tokitai_verify.algebra.domains import Domain
+from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.errors import RefutedError
+from tokitai_verify.graph.graph import Draft, Model
+from tokitai_verify.graph.ops import Constant, Input
+from tokitai_verify.reference.arithmetic import exact_arithmetic
+from tokitai_verify.reference.enclosure import Enclosing
+from tokitai_verify.reference.operators import same_bits
+
+Arrays = Mapping[str, np.ndarray]
+
+
+def _outputs(
+    model: Model, inputs: Arrays, sizes: Mapping[str, int], arithmetic: Callable[[Domain], Any]
+) -> dict[str, Any]:
+    graph, values = model.graph, {}
+    wanted = [name for _, name in graph.outputs]
+    nodes = Draft(graph).live(wanted)
+    readers = Counter([*wanted, *(arg for node in nodes for arg in node.args)])
+    for node in nodes:
+        numbers = arithmetic(graph.types[node.args[0] if node.args else node.name].domain)
+        match node.op:
+            case Input(label=label):
+                values[node.name] = numbers.given(inputs[label])
+            case Constant(digest=digest):
+                values[node.name] = numbers.given(model.constants[digest])
+            case op:
+                shape = tuple(evaluate(axis, sizes) for axis in graph.types[node.name].shape)
+                values[node.name] = op.reference(numbers, [values[a] for a in node.args], shape)
+        for arg in node.args:
+            readers[arg] -= 1
+            if not readers[arg]:
+                del values[arg]
+    return {label: values[name] for label, name in graph.outputs}
+
+
+@np.errstate(all="ignore")
+def reference(model: Model, inputs: Arrays, sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
+    outputs = _outputs(model, inputs, sizes, exact_arithmetic)
+    return {label: np.array(value, order="C") for label, value in outputs.items()}
+
+
+@dataclass(frozen=True)
+class Agreement:
+    compared: int
+    undecided: int
+    """Elements of which the real-number claim says nothing: infinities, NaNs and near ties."""
+    bitwise: bool
+
+    def __str__(self) -> str:
+        how = "bit for bit" if self.bitwise else "within the proved rounding bound"
+        rest = f"; {self.undecided} not compared (not finite, or near ties)" * bool(self.undecided)
+        return f"{self.compared} elements agree with the reference {how}{rest}"
+
+
+@np.errstate(all="ignore")
+def cross_check(
+    model: Model, inputs: Arrays, sizes: Mapping[str, int], results: Arrays, numerics: str
+) -> Agreement:
+    """Raises `RefutedError` at the first output that breaks the claim of these numerics."""
+    types = model.graph.types
+    bitwise = numerics == "exact" or not any(type.domain.rounding for type in types.values())
+    expected = _outputs(model, inputs, sizes, exact_arithmetic if bitwise else Enclosing)
+    undecided = 0
+    for label, name in model.graph.outputs:
+        domain, got = types[name].domain, results[label]
+        want = np.asarray(expected[label] if bitwise else expected[label].value)
+        if (got.shape, got.dtype) != (want.shape, domain.dtype):
+            raise RefutedError(f"output {label!r} is {got.dtype}{got.shape}, not a {types[name]}")
+        if bitwise:
+            right = same_bits(got, want)
+        else:
+            slack = expected[label].tolerance(domain)
+            near = np.abs(got - want) <= slack if domain.rounding else got == want
+            right = near | np.isinf(slack)
+            undecided += int(np.isinf(slack).sum())
+        if not right.all():
+            at = tuple(map(int, np.argwhere(~right)[0]))
+            raise RefutedError(
+                f"output {label!r} differs from the reference in {(~right).sum()} of {got.size} "
+                f"elements; at {list(at)} it is {got[at]}, and the reference is {want[at]}"
+            )
+    return Agreement(sum(got.size for got in results.values()) - undecided, undecided, bitwise)

@@ -1,0 +1,146 @@
+"""Runs a kernel one statement at a time, and stops at anything that C leaves undefined.
+
+It ignores the witnesses, so it is a second opinion on the checker as well as on the printer.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tokitai_verify.algebra.expr import App, Const, Expr, Read, Var
+from tokitai_verify.algebra.indices import OPERATORS, evaluate
+from tokitai_verify.algebra.text import text
+from tokitai_verify.algebra.types import INDEX, MACHINE, from_bits
+from tokitai_verify.errors import RefutedError
+from tokitai_verify.kernel import ir
+from tokitai_verify.kernel.grid import Box
+from tokitai_verify.reference.operators import MEANINGS
+from tokitai_verify.stages.ir import Buffer
+
+
+class Fault(RefutedError):
+    """A kernel did something undefined."""
+
+
+class _Memory:
+    def __init__(self, name: str, values: np.ndarray, written: bool) -> None:
+        self.name, self.values = name, values
+        self.written = np.full(values.shape, written)
+        self.touched = np.zeros(values.shape, bool)
+
+    def cells(self, index: list[int], axis: int, count: int | None) -> Any:
+        """The NumPy index of `count` cells along an axis, or of one cell."""
+        last = [i + (count - 1 if count and n == axis else 0) for n, i in enumerate(index)]
+        inside = all(
+            0 <= a <= b < n for a, b, n in zip(index, last, self.values.shape, strict=True)
+        )
+        if not inside or count == 0:
+            span = f"{index}" if count is None else f"{index} to {last}"
+            raise Fault(f"{self.name}{span} is outside its shape {list(self.values.shape)}")
+        cells = tuple(
+            slice(i, i + count) if count and n == axis else i for n, i in enumerate(index)
+        )
+        self.touched[cells] = True
+        return cells
+
+    def read(self, index: list[int], axis: int, count: int | None) -> Any:
+        cells = self.cells(index, axis, count)
+        if not self.written[cells].all():
+            raise Fault(f"{self.name}{index} is read before it is written")
+        return self.values[cells]
+
+
+class _Thread:
+    def __init__(self, names: dict[str, int], memory: dict[str, _Memory]) -> None:
+        self.names, self.memory = names, memory
+
+    def index(self, node: Expr) -> int:
+        if isinstance(node, Var):
+            return self.names[node.name]
+        if isinstance(node, Const):
+            return node.value
+        assert isinstance(node, App)
+        args = [self.index(arg) for arg in node.args]
+        if node.op in ("div", "mod") and (args[0] < 0 or args[1] <= 0):
+            raise Fault(f"{text(node)} divides {args[0]} by {args[1]}")
+        if not -(2**63) <= (result := OPERATORS[node.op](*args)) < 2**63:
+            raise Fault(f"{text(node)} overflows")
+        return result
+
+    def value(self, node: Expr, lanes: int) -> Any:
+        dtype = MACHINE[node.type].dtype
+        match node:
+            case Const(pattern, type):
+                return np.full(lanes, from_bits(pattern, type))
+            case Read(name, index):
+                return np.full(lanes, self.memory[name].read([*map(self.index, index)], 0, None))
+            case ir.Load(name, index, axis, count):
+                loaded, live = np.zeros(lanes, dtype), min(self.index(count), lanes)
+                loaded[:live] = self.memory[name].read([*map(self.index, index)], axis, live)
+                return loaded
+            case App("select", (test, then, otherwise)):
+                return self.value(then if self.index(test) else otherwise, lanes)
+            case App("cast", (position,)) if position.type == INDEX:
+                return np.full(lanes, self.index(position), dtype)
+            case App(op, args):
+                return MEANINGS[op](*[self.value(arg, lanes) for arg in args]).astype(dtype)
+        raise ValueError(f"{node!r} is not a value")
+
+    def run(self, body: ir.Block) -> None:
+        for statement in body:
+            match statement:
+                case ir.Store(name, index, value, lanes, axis, count):
+                    memory, computed = self.memory[name], self.value(value, lanes)
+                    live = min(self.index(count), lanes) if lanes > 1 else None
+                    cells = memory.cells([*map(self.index, index)], axis, live)
+                    memory.values[cells] = computed[:live] if live else computed[0]
+                    memory.written[cells] = True
+                case ir.Prefetch(name, index):
+                    position = [*map(self.index, index)]
+                    shape = self.memory[name].values.shape
+                    if not all(0 <= i < n for i, n in zip(position, shape, strict=True)):
+                        raise Fault(f"the prefetch of {name}{position} is outside its shape")
+                case ir.Let(inner, name, value):
+                    self.names[name] = self.index(value)
+                    self.run(inner)
+                case ir.If(inner, test, otherwise):
+                    self.run(inner if self.index(test) else otherwise)
+                case ir.Alloc(inner, buffer):
+                    self.memory[buffer.name] = _fresh(buffer, {})
+                    self.run(inner)
+                case ir.For(inner, var, extent) | ir.Loop(inner, var, extent):
+                    for self.names[var] in range(self.index(extent)):
+                        self.run(inner)
+                case ir.Ensure(inner):
+                    self.run(inner)
+                case _:
+                    raise ValueError(f"unknown statement {statement!r}")
+
+
+def _fresh(buffer: Buffer, sizes: Mapping[str, int]) -> _Memory:
+    shape = [evaluate(axis, sizes) for axis in buffer.shape]
+    return _Memory(buffer.name, np.zeros(shape, MACHINE[buffer.type].dtype), written=False)
+
+
+@np.errstate(all="ignore")
+def interpret(
+    kernel: ir.Kernel, sizes: Sequence[int], inputs: Sequence[np.ndarray], boxes: Sequence[Box]
+) -> np.ndarray:
+    """The output, with each box run as a thread that sees nothing of the others."""
+    stages = kernel.stages
+    named = dict(zip(stages.sizes, sizes, strict=True))
+    result = _fresh(stages.output, named)
+    given = {b.name: _Memory(b.name, x, True) for b, x in zip(stages.inputs, inputs, strict=True)}
+    for box in boxes:
+        own, names = _fresh(stages.output, named), dict(named)
+        for axis, (start, stop) in zip(kernel.grid, box, strict=True):
+            names |= {axis.start: start, axis.stop: stop}
+        _Thread(names, given | {own.name: own}).run(kernel.body)
+        if (shared := own.touched & result.written).any():
+            raise Fault(f"two threads touch {own.name}{np.argwhere(shared)[0].tolist()}")
+        np.copyto(result.values, own.values, where=own.written)
+        result.written |= own.written
+    if not result.written.all():
+        raise Fault(f"{result.name}{np.argwhere(~result.written)[0].tolist()} is never written")
+    return result.values

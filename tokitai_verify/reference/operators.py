@@ -1,0 +1,93 @@
+"""What each operator means on arrays of a machine type, bit for bit."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+_SPLITTER = 2.0**27 + 1
+_SAFE = 2.0**400
+"""Between this and its reciprocal, no step of the double-precision emulation over- or underflows."""
+
+
+def _two_sum(a: Any, b: Any) -> tuple[Any, Any]:
+    total = a + b
+    share = total - a
+    return total, (a - (total - share)) + (b - share)
+
+
+def _sum_to_odd(a: Any, b: Any) -> Any:
+    """An inexact sum takes the neighbour with an odd last bit, so it can be rounded again."""
+    total, error = _two_sum(a, b)
+    pattern = total.view(np.int64)
+    inexact = np.abs(error) > 0
+    toward_zero = pattern - (inexact & ((error < 0) != (total < 0)))
+    return (toward_zero | inexact).view(np.float64)
+
+
+def _halves(x: Any) -> tuple[Any, Any]:
+    scaled = x * _SPLITTER
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+def _fma_in_rationals(a: float, b: float, c: float) -> float:
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact)
+    except OverflowError:
+        return np.inf if exact > 0 else -np.inf
+
+
+def _fma64(a: Any, b: Any, c: Any) -> Any:
+    product, (a1, a0), (b1, b0) = a * b, _halves(a), _halves(b)
+    high, low = _two_sum(c, product)
+    result = high + _sum_to_odd(low, ((a1 * b1 - product) + a1 * b0 + a0 * b1) + a0 * b0)
+    real_a, real_b = (np.isfinite(x) & (x != 0) for x in (a, b))
+    result = np.where(real_a & real_b, np.where(np.isfinite(c), result, c), product + c)
+    wild_a, wild_b = ((np.abs(x) > _SAFE) | (np.abs(x) < 1 / _SAFE) for x in (a, b))
+    wild = real_a & real_b & np.isfinite(c) & (wild_a | wild_b | (np.abs(c) > _SAFE**2))
+    if wild.any():
+        operands = (np.broadcast_to(x, wild.shape)[wild].tolist() for x in (a, b, c))
+        result[wild] = list(map(_fma_in_rationals, *operands))
+    return result
+
+
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """`a*b + c`, rounded once."""
+    if c.dtype == np.float32:
+        return _sum_to_odd(a.astype(np.float64) * b, c.astype(np.float64)).astype(np.float32)
+    return _fma64(a, b, c) if c.dtype == np.float64 else a * b + c
+
+
+def maximum(a: Any, b: Any) -> Any:
+    """NaN if either operand is, and +0 is above -0."""
+    return np.where((a != a) | (a > b) | ((a == b) & np.signbit(b)), a, b)
+
+
+def _low_word(x: Any) -> Any:
+    return x & np.uint64(2**32 - 1)
+
+
+MEANINGS: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "neg": np.negative,
+    "div": np.floor_divide,
+    "mod": np.remainder,
+    "mul32": lambda a, b: _low_word(a) * _low_word(b),
+    "fma": fma,
+    "max": maximum,
+    "above": lambda a, b: (a > b) | ((a != a) & (b == b)),
+    "choose": lambda test, a, b: np.where(test != 0, a, b),
+    "cast": lambda a: a,
+}
+"""The caller converts the result to its type, and silences NumPy's floating-point warnings."""
+
+
+def same_bits(a: np.ndarray, b: np.ndarray) -> Any:
+    """Where two arrays of one dtype are identical, counting all NaNs alike."""
+    unsigned = f"u{a.dtype.itemsize}"
+    return (a.view(unsigned) == b.view(unsigned)) | ((a != a) & (b != b))

@@ -1,0 +1,51 @@
+"""The output that stages define, computed for all elements at once."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tokitai_verify.algebra.expr import App, Const, Expr, Read, Var
+from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.types import MACHINE, from_bits
+from tokitai_verify.reference.operators import MEANINGS
+from tokitai_verify.stages.ir import ACC, COUNTER, Stages
+
+_ON_INDICES = {"min": np.minimum, "lt": np.less, "le": np.less_equal, "eq": np.equal}
+_ON_INDICES |= {"not": np.logical_not, "or": np.logical_or}
+
+
+@np.errstate(all="ignore")
+def staged_output(stages: Stages, sizes: Sequence[int], inputs: Sequence[np.ndarray]) -> Any:
+    named = dict(zip(stages.sizes, sizes, strict=True))
+    arrays = {buffer.name: array for buffer, array in zip(stages.inputs, inputs, strict=True)}
+    scans = {scan.name: scan for scan in stages.scans}
+    shape = tuple(evaluate(axis, named) for axis in stages.output.shape)
+
+    def value(node: Expr, names: Mapping[str, Any]) -> Any:
+        match node:
+            case Const(number, type):
+                return np.full(1, from_bits(number, type) if type in MACHINE else number)
+            case Var(name):
+                return np.atleast_1d(names[name])
+            case Read(name, index) if name in scans:
+                *params, count = (value(position, names) for position in index)
+                inner = named | dict(zip(scans[name].params, params, strict=True))
+                acc = value(scans[name].init, inner)
+                for k in range(np.max(count, initial=0)):
+                    stepped = value(scans[name].step, inner | {COUNTER.name: k, ACC: acc})
+                    acc = np.where(k < count, stepped, acc)
+                return acc
+            case Read(name, index):
+                return np.atleast_1d(arrays[name][tuple(value(i, names) for i in index)])
+            case App("select", args):
+                return np.where(*(value(arg, names) for arg in args))
+            case App("and", args):
+                return np.all(np.broadcast_arrays(*(value(arg, names) for arg in args)), axis=0)
+            case App(op, args, type):
+                result = (_ON_INDICES | MEANINGS)[op](*(value(arg, names) for arg in args))
+                return result.astype(MACHINE[type].dtype) if type in MACHINE else result
+        raise ValueError(f"{node!r} does not belong in stages")
+
+    axes = dict(zip(stages.axes, np.indices(shape, sparse=True), strict=True))
+    return np.broadcast_to(value(stages.result, named | axes), shape or 1).reshape(shape)

@@ -1,0 +1,74 @@
+"""What each call checks, so that the hypotheses of the proofs hold of it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tokitai_verify.algebra.arrays import in_domain
+from tokitai_verify.algebra.expr import Var
+from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.text import text
+from tokitai_verify.algebra.types import MAX_SIZE
+from tokitai_verify.errors import InputError
+from tokitai_verify.graph.graph import Graph
+
+Shapes = tuple[tuple[int, ...], ...]
+
+
+class Guards:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.types = {label: graph.types[node.name] for label, node in graph.inputs.items()}
+        self._wanted = [
+            (label, type.domain, None if type.domain.modulus else type.domain.dtype)
+            for label, type in self.types.items()
+        ]
+
+    def arrays(self, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The inputs in the program's order: row-major, aligned, and in their domains."""
+        if not isinstance(given, dict | Mapping):
+            raise InputError(f"inputs are given as a dict by name, not as a {type(given).__name__}")
+        if given.keys() != self.types.keys():
+            faults = [f"input {name!r} is missing" for name in self.types if name not in given]
+            faults += [f"there is no input {name!r}" for name in given if name not in self.types]
+            takes = ", ".join(f"{label}: {type}" for label, type in self.types.items())
+            raise InputError(f"{'; '.join(faults)}; the program takes {takes or 'nothing'}")
+        arrays = {}
+        for label, domain, dtype in self._wanted:
+            value = given[label]
+            ready = type(value) is np.ndarray and value.dtype is dtype
+            if not (ready and (flags := value.flags).c_contiguous and flags.aligned):
+                value = in_domain(value, domain, f"input {label!r}")
+            arrays[label] = value
+        return arrays
+
+    def sizes(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+        """The value of each named size, given the shapes of `arrays`."""
+        sizes: dict[str, int] = {}
+        origin: dict[str, str] = {}
+        for (label, type), shape in zip(self.types.items(), shapes, strict=True):
+            problem = f"input {label!r} has shape {list(shape)}, and must be a {type}"
+            if len(shape) != len(type.shape):
+                raise InputError(problem)
+            for axis, length in zip(type.shape, shape, strict=True):
+                if isinstance(axis, Var) and axis.name not in sizes:
+                    sizes[axis.name], origin[axis.name] = length, label
+                elif length != (expected := evaluate(axis, sizes)):
+                    if isinstance(axis, Var):
+                        problem += f"; {text(axis)} is {expected} in input {origin[axis.name]!r}"
+                    raise InputError(problem)
+        for size in self.graph.sizes:
+            if not size.min <= (length := sizes[size.var.name]) <= size.max:
+                raise InputError(
+                    f"size {size.name} is {length}, and the plan is proved for "
+                    f"{size.min} <= {size.name} <= {size.max}"
+                )
+        for node in self.graph.nodes:
+            shape = tuple(evaluate(axis, sizes) for axis in self.graph.types[node.name].shape)
+            if max(shape, default=0) > MAX_SIZE:
+                raise InputError(f"{node.span}: an axis of {list(shape)} is longer than 2^40")
+            for condition, complaint in node.op.requires([self.graph.types[a] for a in node.args]):
+                if not evaluate(condition, sizes):
+                    raise InputError(f"{node.span}: {complaint}")
+        return sizes

@@ -1,0 +1,95 @@
+"""Tests each instruction of a binary against its meaning, on this processor, before first use."""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tokitai_verify.algebra.types import MACHINE, bits
+from tokitai_verify.errors import ToolchainError
+from tokitai_verify.reference.operators import MEANINGS, same_bits
+from tokitai_verify.reference.samples import awkward
+from tokitai_verify.runtime import toolchain
+from tokitai_verify.source.instructions import Instruction, scalar
+from tokitai_verify.source.isa import processor_features
+from tokitai_verify.source.printer import Source, compiler_options
+from tokitai_verify.storage import Shelf, digest
+
+_VECTORS = 2048
+
+
+def _probe(instruction: Instruction) -> str:
+    """A function that applies the instruction once for each `n` below `rounds`."""
+    name, lanes, element = instruction.name, instruction.lanes, scalar(instruction.operand)
+    vector = f"{instruction.result}x{lanes}"
+    operands = [f"(({type}x{lanes} *)in[{n}])[n]" for n, type in enumerate(instruction.operands)]
+    call = {
+        "load": f"{name}(in[0], stride, count)",
+        "splat": f"{name}((({element} *)in[0])[n])",
+        "bits": f"{name}(((uint{bits(instruction.operand)}_t *)in[0])[n])",
+    }.get(instruction.op, f"{name}({', '.join(operands)})")
+    step = f"(({vector} *)out)[n] = {call}"
+    if instruction.op == "store":
+        step = f"{name}(out, stride, count, {operands[0]})"
+    head = f"void probe_{name}(void **in, void *out, int64_t rounds, int64_t stride, int64_t count)"
+    return f"{head} {{\n  for (int64_t n = 0; n < rounds; n++) {step};\n}}\n"
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    room = np.empty(array.nbytes + 128, np.uint8)
+    start = -room.ctypes.data % 128
+    copy = room[start : start + array.nbytes].view(array.dtype)
+    copy[:] = array
+    return copy
+
+
+def _trials(instruction: Instruction, call: Callable[..., Any]) -> Iterator[tuple[Any, Any]]:
+    """Pairs of what the hardware gave and what the table says."""
+    op, lanes, dtype = instruction.op, instruction.lanes, MACHINE[instruction.result].dtype
+    random, length = np.random.default_rng(0), _VECTORS * lanes
+    args = [awkward(random, MACHINE[type].dtype, (length,)) for type in instruction.operands]
+    blank = np.full(length, 7, dtype)
+    if op in ("load", "store"):
+        for stride, count in ((s, c) for s in (1, 3) for c in (*range(1, lanes + 2), 2**40)):
+            live, expected, data = min(count, lanes), blank.copy(), args[0][count % 64 :]
+            if op == "load":
+                expected[:live], expected[live:lanes] = data[: live * stride : stride], 0
+            else:
+                expected[: live * stride : stride] = data[:live]
+            yield call([data], blank, 1, stride, count), expected
+    elif op in ("splat", "bits"):
+        yield call(args, blank, _VECTORS, 0, 0), np.repeat(args[0][:_VECTORS], lanes)
+    else:
+        if op in ("div", "mod"):
+            args[1] = np.maximum(args[1] >> np.arange(length, dtype=dtype) % 64, 1)
+        yield call(args, blank, _VECTORS, 0, 0), MEANINGS[op](*args).astype(dtype)
+
+
+@np.errstate(all="ignore")
+def _test(library: ctypes.CDLL, instruction: Instruction) -> None:
+    def call(args: list[np.ndarray], blank: np.ndarray, *numbers: int) -> np.ndarray:
+        out, inputs = _aligned(blank), [_aligned(arg) for arg in args]
+        pointers = (ctypes.c_void_p * len(inputs))(*(x.ctypes.data for x in inputs))
+        probe = library[f"probe_{instruction.name}"]
+        probe(pointers, ctypes.c_void_p(out.ctypes.data), *map(ctypes.c_int64, numbers))
+        return out
+
+    for got, expected in _trials(instruction, call):
+        if (wrong := np.flatnonzero(~same_bits(got, expected))).size:
+            raise ToolchainError(
+                f"the instruction {instruction.name} gives {got[wrong[0]]} where the table says "
+                f"{expected[wrong[0]]}; try another compiler in CC, or TOKITAI_ISA=portable"
+            )
+
+
+def load_tested(source: Source) -> ctypes.CDLL:
+    text = source.text + "".join(map(_probe, source.instructions))
+    options, shelf = compiler_options(source.isa), Shelf("instructions")
+    library = toolchain.load(text, options)
+    key = digest(toolchain.key_of(text, options), *sorted(processor_features()))
+    if shelf.get(key) is None:
+        for instruction in source.instructions:
+            _test(library, instruction)
+        shelf.put(key, b"tested")
+    return library

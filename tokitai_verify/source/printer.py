@@ -1,0 +1,169 @@
+"""Checked kernels as one C file. It takes no decisions, and parenthesises everything.
+
+A kernel's names get a trailing underscore, which no keyword and no helper has.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from tokitai_verify.algebra.expr import ONE, App, Const, Expr, Read, Var, flatten
+from tokitai_verify.algebra.types import INDEX
+from tokitai_verify.kernel import ir
+from tokitai_verify.source.instructions import Instruction, scalar
+from tokitai_verify.source.isa import Isa
+from tokitai_verify.stages.ir import Buffer
+
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%"}
+_INFIX |= {"lt": "<", "le": "<=", "eq": "==", "and": "&&", "or": "||"}
+_PRELUDE = """\
+#define INLINE static inline __attribute__((always_inline, unused))
+INLINE int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t max(int64_t a, int64_t b) { return a < b ? b : a; }"""
+_SIGNATURE = "void *const *buffers, const int64_t *sizes, const int64_t *box, void *const *scratch"
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str
+    entries: tuple[str, ...]
+    """The name of each kernel's function."""
+    instructions: tuple[Instruction, ...]
+    isa: Isa
+
+
+def compiler_options(isa: Isa) -> tuple[str, ...]:
+    """The options under which the text means what was proved."""
+    return ("-std=gnu11", "-O2", "-ffp-contract=off", *(f"-m{name}" for name in isa.features))
+
+
+def _index(node: Expr) -> str:
+    match node:
+        case Const(value):
+            return f"{value}LL" if value >= 0 else f"({value}LL)"
+        case Var(name):
+            return f"{name}_"
+        case App("min" | "max" as op, (a, b)):
+            return f"{op}({_index(a)}, {_index(b)})"
+        case App("not", (a,)):
+            return f"(!{_index(a)})"
+        case App("select", (test, a, b)):
+            return f"({_index(test)} ? {_index(a)} : {_index(b)})"
+        case App(op, args):
+            return f"({f' {_INFIX[op]} '.join(map(_index, args))})"
+    raise ValueError(f"{node!r} is not an index")
+
+
+class _Function:
+    def __init__(self, kernel: ir.Kernel, used: set[Instruction]) -> None:
+        self.kernel, self.used, self.lent = kernel, used, 0
+        self.buffers = {b.name: b for b in (*kernel.stages.inputs, kernel.stages.output)}
+
+    def call(self, op: str, operand: str, result: str, lanes: int, *args: str) -> str:
+        self.used.add(instruction := Instruction(op, operand, result, lanes))
+        return f"{instruction.name}({', '.join(args)})"
+
+    def cell(self, name: str, index: tuple[Expr, ...]) -> str:
+        return f"{name}_[{_index(flatten(index, self.buffers[name].shape))}]"
+
+    def run_of_cells(self, name: str, index: tuple[Expr, ...], axis: int, count: Expr) -> str:
+        stride = reduce(Expr.__mul__, self.buffers[name].shape[axis + 1 :], ONE)
+        return f"&{self.cell(name, index)}, {_index(stride)}, {_index(count)}"
+
+    def value(self, node: Expr, lanes: int) -> str:
+        match node:
+            case Const(value, type):
+                return self.call("bits", type, type, lanes, f"{value:#x}ULL")
+            case Read(name, index, type):
+                return self.call("splat", type, type, lanes, self.cell(name, index))
+            case ir.Load(name, index, axis, count, type):
+                cells = self.run_of_cells(name, index, axis, count)
+                return self.call("load", type, type, lanes, cells)
+            case App("select", (test, a, b)):
+                return f"({_index(test)} ? {self.value(a, lanes)} : {self.value(b, lanes)})"
+            case App("cast", (position,), type) if position.type == INDEX:
+                return self.call("bits", type, type, lanes, _index(position))
+            case App(op, args, type):
+                operands = [self.value(arg, lanes) for arg in args]
+                return self.call(op, args[0].type, type, lanes, *operands)
+        raise ValueError(f"{node!r} is not a value")
+
+    def braces(self, head: str, body: ir.Block, *first: str) -> Iterator[str]:
+        yield f"{head}{{"
+        yield from (f"  {line}" for line in first)
+        for statement in body:
+            yield from (f"  {line}" for line in self.statement(statement))
+        yield "}"
+
+    def statement(self, statement: ir.Statement) -> Iterator[str]:
+        match statement:
+            case ir.Store(name, index, value, lanes, axis, count):
+                alone = f"&{self.cell(name, index)}, 1, 1"
+                cells = self.run_of_cells(name, index, axis, count) if lanes > 1 else alone
+                type, computed = value.type, self.value(value, lanes)
+                yield self.call("store", type, type, lanes, cells, computed) + ";"
+            case ir.Prefetch(name, index):
+                yield f"__builtin_prefetch(&{self.cell(name, index)});"
+            case ir.Let(body, name, value):
+                yield from self.braces("", body, f"const int64_t {name}_ = {_index(value)};")
+            case ir.If(body, test, otherwise):
+                yield from self.braces(f"if ({_index(test)}) ", body)
+                if otherwise:
+                    yield from self.braces("else ", otherwise)
+            case ir.Alloc(body, buffer, local):
+                self.buffers[buffer.name] = buffer
+                yield from self.braces("", body, self.declaration(buffer, local))
+            case ir.For(body, var, extent, _, unroll) | ir.Loop(body, var, extent, _, unroll):
+                if unroll > 1:
+                    yield f"#pragma GCC unroll {unroll}"
+                head = f"for (int64_t {var}_ = 0; {var}_ < {_index(extent)}; {var}_++) "
+                yield from self.braces(head, body)
+            case ir.Ensure(body):
+                for inner in body:
+                    yield from self.statement(inner)
+            case _:
+                raise ValueError(f"unknown statement {statement!r}")
+
+    def declaration(self, buffer: Buffer, local: bool) -> str:
+        if local:
+            cells = _index(reduce(Expr.__mul__, buffer.shape, ONE))
+            return f"{scalar(buffer.type)} {buffer.name}_[{cells}] __attribute__((aligned(64)));"
+        self.lent += 1
+        return f"{scalar(buffer.type)} *const {buffer.name}_ = scratch{self.lent - 1};"
+
+    def lines(self, entry: str) -> Iterator[str]:
+        stages = self.kernel.stages
+        box = [name for axis in self.kernel.grid for name in (axis.start, axis.stop)]
+        buffers = [f"const {scalar(b.type)} *restrict {b.name}_" for b in stages.inputs]
+        buffers.append(f"{scalar(stages.output.type)} *restrict {stages.output.name}_")
+        groups = {
+            "buffers": buffers,
+            "sizes": [f"int64_t {size}_" for size in stages.sizes],
+            "box": [f"int64_t {name}_" for name in box],
+            "scratch": [f"void *restrict scratch{n}" for n in range(len(self.kernel.scratch))],
+        }
+        yield from (f"// {line}" for line in str(stages).splitlines())
+        yield from (f"// scratch {buffer}" for buffer in self.kernel.scratch)
+        parameters = ", ".join(each for group in groups.values() for each in group)
+        head = f"static __attribute__((noinline)) void {entry}_body({parameters}) "
+        yield from self.braces(head, self.kernel.body)
+        given = (f"{name}[{n}]" for name, group in groups.items() for n in range(len(group)))
+        yield f"void {entry}({_SIGNATURE}) {{\n  {entry}_body({', '.join(given)});\n}}\n"
+
+
+def print_c(kernels: Sequence[ir.Kernel], isa: Isa) -> Source:
+    used: set[Instruction] = set()
+    entries = tuple(f"tokitai_{kernel.name}_{n}" for n, kernel in enumerate(kernels))
+    functions = [
+        line
+        for kernel, entry in zip(kernels, entries, strict=True)
+        for line in _Function(kernel, used).lines(entry)
+    ]
+    instructions = tuple(sorted(used))
+    typedefs = {name: text for each in instructions for name, text in each.typedefs().items()}
+    lines = [f"// Generated by Tokitai. Compile with {' '.join(compiler_options(isa))}"]
+    lines.append("#include <stdint.h>")
+    if any(each.row(isa).feature for each in instructions):
+        lines.append("#include <immintrin.h>")
+    lines += [_PRELUDE, *typedefs.values(), *(each.definition(isa) for each in instructions), ""]
+    return Source("\n".join(lines + functions), entries, instructions, isa)
