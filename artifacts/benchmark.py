@@ -120,7 +120,9 @@ def products(jobs: list[str], rounds: int) -> list[dict[str, Any]]:
             }
         )
         print(
-            f"{job:<17}{domain} x{threads}  {'  '.join(f'{r:.2f}' for r in ratios)}  mean {mean:.2f}",
+            f"{job:<17}{domain} x{threads}",
+            *(f"{r:5.2f}" for r in ratios),
+            f" mean {mean:.2f}",
             flush=True,
         )
     return rows

@@ -15,6 +15,7 @@ from tokitai_verify.plan import Plan, compile
 
 _Layout = tuple[tuple[bool, ...], bool]
 """For each batch axis, whether it is stretched; and whether the matrices lie transposed."""
+_PLAIN: _Layout = ((), False)
 
 
 @lru_cache(128, typed=True)
@@ -28,6 +29,11 @@ def _plan(
         operands.append(given.mT if transposed else given)
     program = Program(matmul, builder.finish({"product": operands[0] @ operands[1]}))
     return compile(program, target=target, numerics=numerics, threads=threads)
+
+
+def _plain(x: Any) -> bool:
+    """A row-major matrix, which skips the preparation that would outlast a small product."""
+    return type(x) is np.ndarray and x.ndim == 2 and x.dtype in NATIVE and x.flags.c_contiguous
 
 
 def _native(a: np.ndarray, b: np.ndarray) -> tuple[Domain, np.dtype[Any]]:
@@ -60,6 +66,9 @@ def matmul(
     numerics: str = "real",
 ) -> Any:
     """`a @ b` by NumPy's rules, in a proved kernel. Inside a program, it adds the op."""
+    if domain is None and _plain(a) and _plain(b) and a.dtype is b.dtype and a.shape[1] == len(b):
+        plan = _plan(NATIVE[a.dtype], _PLAIN, _PLAIN, target, numerics, threads)
+        return plan.run({"a": a, "b": b})["product"]
     if domain is not None and not isinstance(domain, Domain):
         raise InputError(f"domain must be one such as tv.f32 or tv.GF(7), not {domain!r}")
     if isinstance(a, Tensor) or isinstance(b, Tensor):

@@ -11,6 +11,7 @@ from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.expr import App, Expr, Var
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.laws import LAWS
+from tokitai_verify.algebra.types import from_bits
 from tokitai_verify.checker.obligation import Query
 from tokitai_verify.checker.statements import Statement, binding_file
 from tokitai_verify.errors import RefutedError
@@ -116,9 +117,8 @@ def check_laws(domain: Domain) -> int:
             return given[node.name]
         assert isinstance(node, App)
         if not node.args:
-            pattern = np.full(shape, domain.constant(node.op).value, f"u{domain.dtype.itemsize}")
-            return pattern.view(domain.dtype)
-        return {
+            return np.full(shape, from_bits(domain.constant(node.op).value, domain.storage))
+        meanings: dict[str, Any] = {
             "add": numbers.add,
             "sub": lambda a, b: numbers.add(a, numbers.negative(b)),
             "mul": numbers.multiply,
@@ -127,7 +127,8 @@ def check_laws(domain: Domain) -> int:
             "fma": lambda a, b, c: numbers.matmul(
                 np.stack([c, a], -1)[:, None], np.stack([np.ones_like(b), b], -1)[..., None]
             ).ravel(),
-        }[node.op](*(value(arg, given) for arg in node.args))
+        }
+        return meanings[node.op](*(value(arg, given) for arg in node.args))
 
     for contract in domain.contracts:
         exact = contract.scope == "exact"

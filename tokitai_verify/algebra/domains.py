@@ -45,6 +45,9 @@ class Domain:
     def __repr__(self) -> str:
         return self.name
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def __getitem__(self, shape: int | str | Size | tuple[int | str | Size, ...]) -> TensorType:
         return TensorType(self, *parse_shape(shape if isinstance(shape, tuple) else (shape,)))
 

@@ -7,13 +7,19 @@ Index division rounds down and remainders are not negative, as in Python and SMT
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from hashlib import blake2b
 from operator import is_
 from typing import NoReturn
 
 from tokitai_verify.algebra.types import BOOL, INDEX
+
+
+@lru_cache(4096, typed=True)
+def _head_bytes(kind: str, head: Hashable, type: str) -> bytes:
+    return repr((kind, head, type)).encode()
 
 
 class Expr:
@@ -32,7 +38,7 @@ class Expr:
         """The same node over other subexpressions."""
         return self
 
-    def head(self) -> object:
+    def head(self) -> Hashable:
         """All that is particular to this node, apart from its type and its parts."""
         raise NotImplementedError
 
@@ -40,8 +46,10 @@ class Expr:
     def digest(self) -> bytes:
         """A collision-resistant name for this spelling."""
         if (known := self._digest) is None:
-            head = repr((self.__class__.__name__, self.head(), self.type)).encode()
-            known = blake2b(b"".join([head, *[p.digest for p in self.parts]])).digest()[:32]
+            data = _head_bytes(self.__class__.__name__, self.head(), self.type)
+            for part in self.parts:
+                data += part._digest or part.digest
+            known = blake2b(data).digest()[:32]
             self.__dict__["_digest"] = known
         return known
 
@@ -53,7 +61,10 @@ class Expr:
         return known
 
     def _find_free(self) -> frozenset[str]:
-        return frozenset().union(*[part.free for part in self.parts])
+        names: frozenset[str] = frozenset()
+        for part in self.parts:
+            names |= part._free or part.free
+        return names
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expr) and self.digest == other.digest
@@ -124,7 +135,7 @@ class Const(Expr):
     value: int
     type: str = INDEX
 
-    def head(self) -> object:
+    def head(self) -> Hashable:
         return self.value
 
 
@@ -135,7 +146,7 @@ class Var(Expr):
     name: str
     type: str = INDEX
 
-    def head(self) -> object:
+    def head(self) -> Hashable:
         return self.name
 
     def _find_free(self) -> frozenset[str]:
@@ -157,7 +168,7 @@ class App(Expr):
     def rebuilt(self, parts: tuple[Expr, ...]) -> Expr:
         return App(self.op, parts, self.type)
 
-    def head(self) -> object:
+    def head(self) -> Hashable:
         return self.op
 
 
@@ -176,7 +187,7 @@ class Read(Expr):
     def rebuilt(self, parts: tuple[Expr, ...]) -> Expr:
         return Read(self.name, parts, self.type)
 
-    def head(self) -> object:
+    def head(self) -> Hashable:
         return self.name
 
 
@@ -199,7 +210,7 @@ class Fold(Expr):
         extent, init, step = parts
         return Fold(self.counter, self.acc, extent, init, step, self.type)
 
-    def head(self) -> object:
+    def head(self) -> Hashable:
         return (self.counter, self.acc)
 
     def _find_free(self) -> frozenset[str]:
@@ -210,10 +221,15 @@ class Fold(Expr):
         return substitute(self.step, {self.counter: counter, self.acc: acc})
 
 
-TRUE = Const(1, BOOL)
-FALSE = Const(0, BOOL)
-ZERO = Const(0)
-ONE = Const(1)
+TRUE: Expr = Const(1, BOOL)
+FALSE: Expr = Const(0, BOOL)
+ZERO: Expr = Const(0)
+ONE: Expr = Const(1)
+
+
+def is_true(condition: Expr) -> bool:
+    """Whether it is the constant itself."""
+    return isinstance(condition, Const) and (condition.value, condition.type) == (1, BOOL)
 
 
 def _is_const(operand: Operand, value: int) -> bool:
@@ -244,7 +260,7 @@ def equal(a: Expr, b: Operand) -> Expr:
 
 def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
     """One of two values, by a condition on indices. Only the chosen one is evaluated."""
-    if condition is TRUE or then is otherwise:
+    if is_true(condition):
         return then
     return App("select", (condition, then, otherwise), then.type)
 
@@ -255,12 +271,12 @@ def cast(value: Expr, type: str) -> Expr:
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
-    kept = tuple(condition for condition in conditions if condition is not TRUE)
+    kept = tuple(condition for condition in conditions if not is_true(condition))
     return App("and", kept, BOOL) if len(kept) > 1 else kept[0] if kept else TRUE
 
 
 def implies(condition: Expr, consequence: Expr) -> Expr:
-    return consequence if condition is TRUE or consequence is TRUE else ~condition | consequence
+    return consequence if is_true(condition) or is_true(consequence) else ~condition | consequence
 
 
 def within(value: Expr, stop: Operand, start: Operand = 0) -> Expr:
@@ -319,17 +335,17 @@ def substitute(root: Expr, values: Mapping[str, Expr]) -> Expr:
     done: dict[int, Expr] = {}
 
     def visit(node: Expr) -> Expr:
-        if node.free.isdisjoint(values):
+        if (node._free or node.free).isdisjoint(values):
             return node
         if isinstance(node, Var):
             return values[node.name]
         if (result := done.get(id(node))) is None:
-            result = under_binders(node) if isinstance(node, Fold) else over_parts(node)
+            if isinstance(node, Fold):
+                result = under_binders(node)
+            else:
+                result = node.rebuilt(tuple(map(visit, node.parts)))
             done[id(node)] = result
         return result
-
-    def over_parts(node: Expr) -> Expr:
-        return node.rebuilt(tuple([visit(part) for part in node.parts]))
 
     def under_binders(node: Fold) -> Expr:
         outer = {name: values[name] for name in node.free if name in values}

@@ -22,6 +22,7 @@ from tokitai_verify.algebra.expr import (
     equal,
     implies,
     inside,
+    is_true,
     maximum,
     minimum,
     select,
@@ -57,7 +58,8 @@ class _Cells:
     value: Expr
 
     def updated(self, where: Expr, new: "_Cells") -> "_Cells":
-        written = select(where, new.written, self.written)
+        both = is_true(new.written) and is_true(self.written)
+        written = TRUE if both else select(where, new.written, self.written)
         value = new.value if self.written is FALSE else select(where, new.value, self.value)
         return _Cells(written, value)
 
@@ -100,7 +102,7 @@ class _Checker:
         self.unknowns = 0
 
     def prove(self, kind: str, claim: str, place: _Place, goal: Expr) -> None:
-        if goal is not TRUE:
+        if not is_true(goal):
             claim, query = f"{self.kernel.name}: {claim}", Query(place.facts, goal)
             self.found.append(Obligation(kind, claim, query, kernel=self.kernel))
 

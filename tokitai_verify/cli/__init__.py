@@ -1,0 +1,1 @@
+"""The `tokitai-prove` command."""

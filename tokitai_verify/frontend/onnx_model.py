@@ -88,7 +88,7 @@ def _check_nodes(proto: onnx.ModelProto) -> None:
             f"the model has ops that are not supported: {'; '.join(listed)}. "
             f"Supported: {', '.join(sorted([*CONVERTERS, 'Constant']))}"
         )
-    context = onnx.checker.C.CheckerContext()  # type: ignore[attr-defined]
+    context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opsets[0]}
     for number, node in enumerate(proto.graph.node):
         plain = onnx.NodeProto()

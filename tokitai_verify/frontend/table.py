@@ -77,7 +77,8 @@ def read_table(path: Path, type: TensorType) -> np.ndarray:
         (line, heading), *rows = rows
         if not heading[0] and rows and rows[0][1][0]:
             raise InputError(
-                f"{path}, line {line}: the first column has no name, so it may be an index; remove or name it"
+                f"{path}, line {line}: the first column has no name, so it may be an index; "
+                "remove it or name it"
             )
     if not rows:
         raise InputError(f"{path} holds no numbers")

@@ -9,7 +9,7 @@ them, verifies them, and no code is printed for them.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -46,7 +46,7 @@ class Load(Expr):
     def rebuilt(self, parts: tuple[Expr, ...]) -> Expr:
         return Load(self.name, parts[:-1], self.axis, parts[-1], self.type)
 
-    def head(self) -> object:
+    def head(self) -> Hashable:
         return (self.name, self.axis)
 
     def __str__(self) -> str:

@@ -98,7 +98,11 @@ class Lowering:
                 largest = (self.modulus - 1) ** (2 if product else 1)
                 shrunk = (_WORD - 1) * (_WORD % self.modulus + 1)
                 delay = min((_WORD**2 - 1 - shrunk) // largest, MAX_SIZE)
-                given = {"D": Const(delay), "B": Const(_WORD, INTEGER), "f": Function((k,), term)}
+                given: dict[str, Expr | Function] = {
+                    "D": Const(delay),
+                    "B": Const(_WORD, INTEGER),
+                    "f": Function((k,), term),
+                }
                 lazy = self._using(fold, "delayed_reduction", K=extent, p=p, **given)
                 since = (App("cast", (COUNTER,), INTEGER) - 1) % delay + 1
                 return replace(lazy, bound=since * largest + shrunk)

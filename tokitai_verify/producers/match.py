@@ -47,7 +47,7 @@ class Match:
         return self._draft.operand(self.node.name, self.unfolded).at(index)
 
     def use(self, backwards: bool = False, **values: Expr | Function) -> None:
-        """Say what the variables of the rule's equation stand for. It applies to the whole element."""
+        """Apply the rule's equation to the whole element, with these for its variables."""
         assert self._equation is not None
         element = self._spelled()
         use = use_at(element, element, self._equation, **values)

@@ -73,8 +73,7 @@ def plan(graph: Graph, numerics: str, isa: Isa) -> Proposal:
 def propose(graph: Graph, numerics: str, isa: Isa) -> Proposal:
     shelf = Shelf("plans")
     key = digest(graph.digest, numerics, repr(isa), str(isa.fuses), code_digest("."))
-    if stored := shelf.get(key):
-        return decode(stored, Proposal, STORED_CLASSES)
-    proposal = plan(graph, numerics, isa)
-    shelf.put(key, encode(proposal))
-    return proposal
+    if (stored := shelf.get(key)) is None:
+        shelf.put(key, stored := encode(plan(graph, numerics, isa)))
+    # Even a fresh plan is decoded, so the checker sees exactly what a saved one will hold.
+    return decode(stored, Proposal, STORED_CLASSES)

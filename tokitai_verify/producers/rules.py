@@ -1,4 +1,4 @@
-"""The rewrite rules. A rule only proposes: the checker proves each use from the ops' definitions."""
+"""The rewrite rules. A rule only proposes: the checker proves each use from the definitions."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -98,12 +98,13 @@ def _dot(node: Expr) -> tuple[Expr, Function, Function]:
 
 
 def _transpose_product(m: Match) -> str | None:
-    if _swaps_last_two(m.node.op) and m.used_once(inner := m.arg(m.node)):
-        if isinstance(op := inner.op, ops.MatMul):
-            length, a, b = _dot(m.element(inner))
-            m.use(K=length, a=a, b=b)
-            return m.new(ops.MatMul(not op.transpose_b, not op.transpose_a), *inner.args[::-1])
-    return None
+    if not _swaps_last_two(m.node.op) or not m.used_once(inner := m.arg(m.node)):
+        return None
+    if not isinstance(op := inner.op, ops.MatMul):
+        return None
+    length, a, b = _dot(m.element(inner))
+    m.use(K=length, a=a, b=b)
+    return m.new(ops.MatMul(not op.transpose_b, not op.transpose_a), *inner.args[::-1])
 
 
 def _cost(m: Match, *axes: Expr) -> int:

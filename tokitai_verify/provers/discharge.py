@@ -26,6 +26,8 @@ class Effort:
     """The hard limit on each z3 query, in seconds."""
     afresh: bool = False
     """Whether to ignore what the cache holds."""
+    installs: bool = True
+    """Whether Lean may be installed if it is missing."""
     progress: Callable[[str, int, int], None] = lambda stage, done, total: None
 
 
@@ -123,7 +125,7 @@ class _Session:
 
     def ask_lean(self, wanted: dict[Statement, Obligation]) -> None:
         try:
-            program = lean_install.ensure()
+            program = lean_install.ensure(self.effort.installs)
         except UnprovedError as error:
             for statement, obligation in wanted.items():
                 if RELEASE_RECORD not in provers_of(obligation):

@@ -35,10 +35,12 @@ def find() -> Path | None:
     return programs / "lean" if programs else None
 
 
-def ensure() -> Path:
+def ensure(installs: bool = True) -> Path:
     """The path of `lean`, installed first if need be."""
     if lean := find():
         return lean
+    if not installs:
+        raise UnprovedError(f"Lean {VERSION} is not installed")
     if os.environ.get("TOKITAI_NO_INSTALL") == "1":
         raise UnprovedError(f"Lean {VERSION} is not installed, and TOKITAI_NO_INSTALL=1 is set")
     from concurrent.futures import ThreadPoolExecutor

@@ -110,7 +110,8 @@ class _Thread:
                     self.memory[buffer.name] = _fresh(buffer, {})
                     self.run(inner)
                 case ir.For(inner, var, extent) | ir.Loop(inner, var, extent):
-                    for self.names[var] in range(self.index(extent)):
+                    for iteration in range(self.index(extent)):
+                        self.names[var] = iteration
                         self.run(inner)
                 case ir.Ensure(inner):
                     self.run(inner)

@@ -8,7 +8,7 @@ import numpy as np
 
 _SPLITTER = 2.0**27 + 1
 _SAFE = 2.0**400
-"""Between this and its reciprocal, no step of the double-precision emulation over- or underflows."""
+"""Between this and its reciprocal, no step of `_fma64` overflows or underflows."""
 
 
 def _two_sum(a: Any, b: Any) -> tuple[Any, Any]:

@@ -11,7 +11,12 @@ from tokitai_verify.algebra.types import MACHINE, from_bits
 from tokitai_verify.reference.operators import MEANINGS
 from tokitai_verify.stages.ir import ACC, COUNTER, Stages
 
-_ON_INDICES = {"min": np.minimum, "lt": np.less, "le": np.less_equal, "eq": np.equal}
+_ON_INDICES: dict[str, Any] = {
+    "min": np.minimum,
+    "lt": np.less,
+    "le": np.less_equal,
+    "eq": np.equal,
+}
 _ON_INDICES |= {"not": np.logical_not, "or": np.logical_or}
 
 

@@ -51,7 +51,7 @@ def _integers(values: Sequence[int]) -> Any:
 def prepare(
     kernel: Kernel, function: Any, sizes: Sequence[int], parts: int
 ) -> Callable[[Sequence[np.ndarray]], None]:
-    """A call of the kernel at these sizes, on its inputs and its output, which the caller guards."""
+    """A call of the kernel at these sizes, on inputs and an output that the caller guards."""
     cut, scratch = boxes(kernel, sizes, parts), scratch_bytes(kernel)
     bounds = [bound for box in cut for axis in box for bound in axis]
     launch = _Launch(

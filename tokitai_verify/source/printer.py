@@ -34,7 +34,9 @@ class Source:
 
 def compiler_options(isa: Isa) -> tuple[str, ...]:
     """The options under which the text means what was proved."""
-    return ("-std=gnu11", "-O2", "-ffp-contract=off", *(f"-m{name}" for name in isa.features))
+    # Unaligned, the same inner loop ran up to a fifth slower in some builds than in others.
+    common = ("-std=gnu11", "-O2", "-falign-loops=64", "-ffp-contract=off")
+    return (*common, *(f"-m{name}" for name in isa.features))
 
 
 def _index(node: Expr) -> str:

@@ -7,8 +7,6 @@ for each block of the axis:
     out[block] = result
 """
 
-from collections.abc import Sequence
-
 from tokitai_verify.algebra.expr import (
     ONE,
     TRUE,
@@ -18,6 +16,7 @@ from tokitai_verify.algebra.expr import (
     Read,
     Var,
     minimum,
+    select,
     substitute,
     walk,
     within,
@@ -31,7 +30,7 @@ _STREAMED_BLOCK = 4096
 """Rows that are read in long runs keep the hardware's prefetcher ahead of the loop."""
 _GATHERED_VECTORS = 2
 _vector, _block, _first, _held, _j = map(Var, ("vector", "block", "first", "held", "j"))
-_group, _term = Var("group"), Var("term")
+_group, _term, _whole = map(Var, ("group", "term", "whole"))
 
 
 class _Across:
@@ -73,7 +72,7 @@ class _Across:
         return ir.Holds(name, where, scan.after(params, count), position < self.size)
 
     def steps(self, group: int, count: Expr, whole: bool) -> ir.Statement:
-        """Advance the registers. A later scan reads an earlier one's old value, so it goes first."""
+        """A later scan reads an earlier one's old value, so it is advanced first."""
         scans, lanes, k = self.stages.scans, self.lanes, _group * group + _term
         held = {s.name: b.vector_of(f"{s.name}_acc", s.type, lanes, ZERO) for s in scans}
         body = []
@@ -85,50 +84,68 @@ class _Across:
         invariant = tuple(self.holds(f"{s.name}_acc", s, _j, k, TRUE) for s in scans)
         return ir.Loop(tuple(body), _term.name, count, invariant, group if whole else 1)
 
-    def reduction(self, terms: Expr, vectors: int) -> ir.Statement:
-        scans, lanes, cell = self.stages.scans, self.lanes, ir.cell(1)[0]
-        group = 1 if terms == ONE else _GROUP
-        parts, at = {s.name: f"{s.name}_part" for s in scans}, (_vector * lanes,)
-        partial = {s.name: b.vector_of(parts[s.name], s.type, lanes, *at) for s in scans}
+    def advance(self, vector: Expr, terms: Expr, whole: bool) -> ir.Statement:
+        """One vector of partial results goes through one group of terms."""
+        scans, lanes, group = self.stages.scans, self.lanes, _group_size(terms)
 
-        def over_block(owners: dict[str, Expr], body: Sequence[ir.Statement]) -> ir.Statement:
-            return b.each(_vector, _held, owners, b.let({_j: (_first + _vector) * lanes}, *body))
-
-        def advance(whole: bool) -> list[ir.Statement]:
-            count = Const(group) if whole else minimum(group, terms - _group * group)
-            body: list[ir.Statement] = [
-                b.put(f"{n}_acc", (ZERO,), p, lanes) for n, p in partial.items()
-            ]
-            body.append(self.steps(group, count, whole))
-            for s in scans:
-                body.append(
-                    b.put(
-                        parts[s.name], at, b.vector_of(f"{s.name}_acc", s.type, lanes, ZERO), lanes
-                    )
+        def move(source: str, origin: Expr, target: str, place: Expr) -> list[ir.Statement]:
+            return [
+                b.put(
+                    s.name + target,
+                    (place,),
+                    b.vector_of(s.name + source, s.type, lanes, origin),
+                    lanes,
                 )
-            for scan in scans:
-                body = [b.local(f"{scan.name}_acc", scan.type, [lanes], *body)]
-            return body
+                for s in scans
+            ]
 
-        by_vector = dict.fromkeys(parts.values(), cell // lanes)
-        start = over_block(by_vector, [b.put(parts[s.name], at, s.init, lanes) for s in scans])
-        whole = (_j + lanes <= self.size) & ((_group + 1) * group <= terms)
-        done, live = minimum(_group * group, terms), within(cell, _held * lanes)
-        invariant = tuple(self.holds(parts[s.name], s, _first * lanes, done, live) for s in scans)
-        sweep = over_block(
-            by_vector, [b.either(whole, advance)] if lanes * group > 1 else advance(True)
-        )
-        groups = ir.Loop((sweep,), _group.name, b.ceil_div(terms, group), invariant)
-        finish = self.store(b.with_scans(self.stages.result, partial))
-        body = [start, groups, over_block({b.OUT: self.tile - _first}, [finish])]
+        count = Const(group) if whole else minimum(group, terms - _group * group)
+        body = move("_part", vector * lanes, "_acc", ZERO)
+        body += [self.steps(group, count, whole), *move("_acc", ZERO, "_part", vector * lanes)]
         for scan in scans:
-            body = [b.scratch(parts[scan.name], scan.type, [vectors * lanes], *body)]
-        names = {_first: self.start + _block * vectors, _held: minimum(vectors, self.stop - _first)}
-        blocks, owner = (
-            b.ceil_div(self.stop - self.start, vectors),
-            (self.tile - self.start) // vectors,
+            body = [b.local(f"{scan.name}_acc", scan.type, [lanes], *body)]
+        return b.let({_j: (_first + vector) * lanes}, *body)
+
+    def reduction(self, terms: Expr, vectors: int) -> ir.Statement:
+        scans, lanes, group, (cell,) = self.stages.scans, self.lanes, _group_size(terms), ir.cell(1)
+        parts, at = {f"{scan.name}_part": scan for scan in scans}, _vector * lanes
+
+        def over(count: Expr, skipped: Expr, *body: ir.Statement) -> ir.Statement:
+            return b.each(_vector, count, dict.fromkeys(parts, cell // lanes - skipped), *body)
+
+        # Vectors that lie whole in the axis, with a whole group left, need no masks.
+        whole = minimum(_held, self.size // lanes - _first)
+        whole = select((_group + 1) * group <= terms, whole, ZERO)
+        sweep = [over(_whole, ZERO, self.advance(_vector, terms, True))]
+        if lanes * group > 1:
+            sweep.append(over(_held - _whole, _whole, self.advance(_whole + _vector, terms, False)))
+        done, live = minimum(_group * group, terms), within(cell, _held * lanes)
+        invariant = tuple(
+            self.holds(name, s, _first * lanes, done, live) for name, s in parts.items()
         )
-        return b.each(_block, blocks, {b.OUT: owner}, b.let(names, *body))
+        held = {s.name: b.vector_of(name, s.type, lanes, at) for name, s in parts.items()}
+        finish = self.store(b.with_scans(self.stages.result, held))
+        body = [
+            over(_held, ZERO, *(b.put(name, (at,), s.init, lanes) for name, s in parts.items())),
+            ir.Loop(
+                (b.let({_whole: whole}, *sweep),), _group.name, b.ceil_div(terms, group), invariant
+            ),
+            b.each(
+                _vector,
+                _held,
+                {b.OUT: self.tile - _first},
+                b.let({_j: _first * lanes + at}, finish),
+            ),
+        ]
+        for name, scan in parts.items():
+            body = [b.scratch(name, scan.type, [vectors * lanes], *body)]
+        return b.in_blocks(
+            self.start, self.stop, self.tile, vectors, (_block, _first, _held), *body
+        )
+
+
+def _group_size(terms: Expr) -> int:
+    return 1 if terms == ONE else _GROUP
 
 
 def across(stages: Stages, axis: int | None, vector_bytes: int) -> ir.Kernel:

@@ -13,6 +13,7 @@ from tokitai_verify.algebra.expr import (
     all_of,
     equal,
     lift,
+    minimum,
     substitute,
     transform,
     walk,
@@ -155,6 +156,15 @@ class Nest:
             inner = let({axis.var: axis.start + step}, body)
             body = each(step, axis.stop - axis.start, {OUT: axis.cell - axis.start}, inner)
         return ir.Kernel(name, stages, tuple(axis.grid for axis in (*self.plain, *tiles)), (body,))
+
+
+def in_blocks(
+    start: Expr, stop: Expr, tile: Expr, size: int, names: Sequence[Var], *body: ir.Statement
+) -> ir.Statement:
+    """The tiles `start..stop`, `size` at a time. `names` are the block, its start, its size."""
+    block, first, held = names
+    inner = let({first: start + block * size, held: minimum(size, stop - first)}, *body)
+    return each(block, ceil_div(stop - start, size), {OUT: (tile - start) // size}, inner)
 
 
 def either(test: Expr, make: Callable[[bool], Sequence[ir.Statement]]) -> ir.If:

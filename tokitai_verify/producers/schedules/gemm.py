@@ -2,7 +2,7 @@
 
     for each block of columns:
         for each slab of the inner dimension:
-            pack the right operand into `panel`, which stays in L2
+            pack the right operand into `panel`, which stays in cache
             for each tile of rows, which stays in L1:
                 for each tile of columns:
                     acc = the sums so far;  add the slab's terms;  store the sums, or the result
@@ -36,9 +36,12 @@ from tokitai_verify.producers.schedules import build as b
 from tokitai_verify.source.isa import Isa
 from tokitai_verify.stages.ir import ACC, COUNTER, Stages
 
-_block, _first, _held, _band, _lead, _height = map(Var, "block first held band lead height".split())
+_block, _first, _held = map(Var, ("block", "first", "held"))
+_band, _lead, _height = map(Var, ("band", "lead", "height"))
 _slab, _base, _depth, _k = map(Var, ("slab", "base", "depth", "k"))
 _row_tile, _top, _column_tile, _left = map(Var, ("row_tile", "top", "column_tile", "left"))
+_LINE_BYTES = 64
+_ROWS_AHEAD = 6
 _r, _v = Var("r"), Var("v")
 _c0, _c1, _c2 = ir.cell(3)
 
@@ -57,9 +60,12 @@ class Blocking:
 
 
 def blocking(isa: Isa, type: str) -> Blocking:
-    """The tile takes 3/4 of the registers, and the panel half of the L2 that such CPUs have."""
-    vectors, depth = isa.registers // 8, 256
-    panel_bytes = 2**19 if isa.vector_bytes > 32 else 2**18
+    """The tile takes 3/4 of the registers, where a step needs no temporaries.
+
+    AVX-512 reads the panel faster than L3 can feed it, so there it must fit in half of L2.
+    """
+    vectors, depth = isa.registers // 8, 512
+    panel_bytes = 2**19 if isa.vector_bytes > 32 else 2**20
     rows = 6 if isa.fuses and MACHINE[type].dtype.kind == "f" else 4
     return Blocking(rows, vectors, depth, panel_bytes // (depth * vectors * isa.vector_bytes))
 
@@ -83,6 +89,11 @@ def _swap(table: dict[Expr, Expr]) -> Callable[[Expr], Expr]:
     return lambda node: table.get(node, node)
 
 
+def _prefetch(read: Expr) -> ir.Statement:
+    assert isinstance(read, Read)
+    return ir.Prefetch(read.name, read.index)
+
+
 class _Gemm:
     def __init__(self, stages: Stages, lanes: int, sizes: Blocking) -> None:
         self.stages, self.lanes, self.sizes, (self.scan,) = stages, lanes, sizes, stages.scans
@@ -92,7 +103,9 @@ class _Gemm:
             b.Tiling(*columns, sizes.vectors * lanes),
         )
         self.nest = b.Nest(stages, [self.rows.axis, self.columns.axis])
-        self.a, self.b = factors(stages) or ()
+        found = factors(stages)
+        assert found is not None
+        self.a, self.b = found
         scans = (n for n in walk(stages.result) if isinstance(n, Read) and n.name == self.scan.name)
         self.terms = next(scans).index[-1]
         self.slabs = maximum(b.ceil_div(self.terms, sizes.depth), 1)
@@ -122,15 +135,20 @@ class _Gemm:
 
     def pack_panel(self) -> ir.Statement:
         lanes, width, vectors = self.lanes, self.columns.width, self.sizes.vectors
+        by_column = all(b.is_contiguous(x, COUNTER.name) for x in b.reads(self.b, self.stages))
 
         def copy(whole: bool) -> list[ir.Statement]:
             value = self.vector(substitute(self.b, {COUNTER.name: _base + _k}), whole)
             store = b.put("panel", (_column_tile, _k, _v * lanes), value, lanes)
-            return [b.each(_v, vectors, {"panel": _c2 // lanes}, store, unroll=vectors)]
+            ahead = []
+            if whole and isinstance(self.b, Read) and not by_column:
+                read = self.at(self.b, j=_left, k=minimum(_base + _k + _ROWS_AHEAD, self.terms - 1))
+                ahead = [_prefetch(read)]
+            return [*ahead, b.each(_v, vectors, {"panel": _c2 // lanes}, store, unroll=vectors)]
 
         # The inner loop follows the operand's own layout.
         body: ir.Statement = b.either(_left + width <= self.columns.size, copy)
-        if all(b.is_contiguous(read, COUNTER.name) for read in b.reads(self.b, self.stages)):
+        if by_column:
             body = self.over_column_tiles({"panel": _c0}, b.each(_k, _depth, {"panel": _c1}, body))
         else:
             body = b.each(_k, _depth, {"panel": _c1}, self.over_column_tiles({"panel": _c0}, body))
@@ -139,13 +157,17 @@ class _Gemm:
         return ir.Ensure((body,), (ir.Holds("panel", where, value, column < self.columns.size),))
 
     def pack_rows(self) -> ir.Statement:
-        rows = self.sizes.rows
-        store = ir.Store("strip", (_k, _r), self.at(self.a, i=self.row(_r), k=_base + _k))
-        body = b.each(
-            _k, _depth, {"strip": _c0}, b.each(_r, rows, {"strip": _c1}, store, unroll=rows)
+        rows, lanes, k = self.sizes.rows, self.lanes, _base + _v * self.lanes
+        value = substitute(self.a, {self.rows.var.name: self.row(_r)})
+        value = b.vectorised(value, COUNTER.name, k, _depth - _v * lanes)
+        store = b.put("strip", (_r, _v * lanes), value, lanes)
+        body = b.each(_r, rows, {"strip": _c0}, store, unroll=rows)
+        body = b.each(_v, b.ceil_div(_depth, lanes), {"strip": _c1 // lanes}, body)
+        held, written = (
+            self.at(self.a, i=self.row(_c0), k=_base + _c1),
+            _c1 < b.ceil_div(_depth, lanes) * lanes,
         )
-        value = self.at(self.a, i=self.row(_c1), k=_base + _c0)
-        return ir.Ensure((body,), (ir.Holds("strip", _c0 < _depth, value),))
+        return ir.Ensure((body,), (ir.Holds("strip", written, held, _c1 < _depth),))
 
     def register_tile(self, vectors: int) -> ir.Statement:
         lanes, rows, type = self.lanes, self.sizes.rows, self.scan.type
@@ -193,7 +215,7 @@ class _Gemm:
             corner = (_c0 - _row_tile * rows, _c1 - _column_tile * self.columns.width)
             suspend = [unrolled("sums", *corner, b.put("sums", spare, acc, lanes))]
         start = ir.If((assign(self.scan.init),), equal(_slab, 0), (earlier,))
-        terms = ir.Loop(tuple(self.step(acc, assign)), _k.name, _depth, holding(_base + _k), 4)
+        terms = ir.Loop(tuple(self.step(acc, assign)), _k.name, _depth, holding(_base + _k))
         end = (
             finish
             if result == acc
@@ -203,10 +225,28 @@ class _Gemm:
             "acc", type, [rows, vectors * lanes], ir.Ensure((start,), holding(_base)), terms, end
         )
 
+    def prefetches(self) -> list[ir.Statement]:
+        """Each tile asks for its share of the next rows' operand, and for the next tile's sums."""
+        sizes, line = self.sizes, _LINE_BYTES // MACHINE[self.scan.type].dtype.itemsize
+        wanted: list[tuple[Expr, int]] = []
+        if isinstance(self.a, Read) and not self.packs_rows:
+            lines = -(-sizes.depth // (line * sizes.tiles))
+            k = minimum(_base + (_column_tile * lines + _v) * line, self.terms - 1)
+            wanted.append((self.at(self.a, i=self.row(_r + sizes.rows), k=k), lines))
+        if self.in_place:
+            j = minimum(_left + self.columns.width + _v * line + (line - 1), self.columns.size - 1)
+            index = self.nest.index({self.rows.axis: self.row(_r), self.columns.axis: j})
+            wanted.append((Read(b.OUT, index, self.scan.type), -(-self.columns.width // line)))
+        loops: list[ir.Statement] = []
+        for read, lines in wanted:
+            in_row = b.each(_v, lines, {}, _prefetch(read), unroll=lines)
+            loops.append(b.each(_r, sizes.rows, {}, in_row, unroll=sizes.rows))
+        return [ir.If(tuple(loops), _depth > 0)] if loops else []
+
     def step(self, acc: Expr, assign: Callable[[Expr], ir.Statement]) -> list[ir.Statement]:
         """One term. What the step does to the sum on some terms alone is taken out in front."""
         right = b.vector_of("panel", self.b.type, self.lanes, _column_tile, _k, _v * self.lanes)
-        left = Read("strip", (_k, _r), self.a.type) if self.packs_rows else self.a
+        left = Read("strip", (_r, _k), self.a.type) if self.packs_rows else self.a
         step = transform(
             self.scan.step, _swap({self.a: Var("#a", left.type), self.b: Var("#b", right.type)})
         )
@@ -230,16 +270,17 @@ class _Gemm:
         by_row = {b.OUT: self.rows.tile - lead, "sums": _c0 // sizes.rows}
         if self.in_place:
             del by_column["sums"], by_row["sums"]
-        body = self.over_column_tiles(by_column, tile)
+        # Both buffers are padded, so that their rows do not all fall in the same cache sets.
+        body = self.over_column_tiles(by_column, *self.prefetches(), tile)
         if self.packs_rows:
             body = b.scratch(
-                "strip", self.a.type, [sizes.depth, sizes.rows], self.pack_rows(), body
+                "strip", self.a.type, [sizes.rows, sizes.depth + self.lanes], self.pack_rows(), body
             )
         body = b.each(
             _row_tile, height, by_row, b.let({_top: (lead + _row_tile) * sizes.rows}, body)
         )
         body = b.scratch(
-            "panel", self.b.type, [sizes.tiles, sizes.depth, width], self.pack_panel(), body
+            "panel", self.b.type, [sizes.tiles, sizes.depth + 1, width], self.pack_panel(), body
         )
         return b.let(
             {_base: _slab * sizes.depth, _depth: minimum(sizes.depth, self.terms - _base)}, body
@@ -272,20 +313,13 @@ class _Gemm:
         else:
             shape = [sizes.band * sizes.rows, sizes.tiles * columns.width]
             body = b.scratch("sums", self.scan.type, shape, self.all_slabs(_lead, _height))
-            body = _in_blocks(rows, sizes.band, (_band, _lead, _height), body)
-        body = _in_blocks(columns, sizes.tiles, (_block, _first, _held), body)
+            body = b.in_blocks(
+                rows.start, rows.stop, rows.tile, sizes.band, (_band, _lead, _height), body
+            )
+        body = b.in_blocks(
+            columns.start, columns.stop, columns.tile, sizes.tiles, (_block, _first, _held), body
+        )
         return self.nest.kernel("gemm", self.stages, [columns, rows], body)
-
-
-def _in_blocks(
-    axis: b.Tiling, tiles: int, names: tuple[Var, Var, Var], body: ir.Statement
-) -> ir.Statement:
-    counter, first, held = names
-    body = b.let(
-        {first: axis.start + counter * tiles, held: minimum(tiles, axis.stop - first)}, body
-    )
-    count, owner = b.ceil_div(axis.stop - axis.start, tiles), (axis.tile - axis.start) // tiles
-    return b.each(counter, count, {b.OUT: owner}, body)
 
 
 def gemm(stages: Stages, isa: Isa, sizes: Blocking | None = None) -> ir.Kernel:

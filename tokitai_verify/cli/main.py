@@ -1,0 +1,181 @@
+"""The commands and their arguments."""
+
+import sys
+import time
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tokitai_verify.cli.doctor import examine
+from tokitai_verify.cli.report import Facts, Progress, ledger_facts, refuse, report
+from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.array_files import read_inputs, split_argument, write_outputs
+from tokitai_verify.plan import Options, built, proved, reopened
+from tokitai_verify.provers.discharge import DEFAULT_TIMEOUT, Effort
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Program = Annotated[
+    str, typer.Argument(help="A .onnx, .onnxtxt or .tkplan file, or file.py[:name].")
+]
+Target = Annotated[str, typer.Option(help="cpu, or reference to run the plain NumPy reference.")]
+Numerics = Annotated[str, typer.Option(help="real (rounding may differ) or exact (bit for bit).")]
+Mode = Annotated[str, typer.Option(help="fast, audited, checked, reference or research.")]
+Threads = Annotated[
+    int | None, typer.Option(help="The most threads to use. By default, all cores.")
+]
+Timeout = Annotated[float, typer.Option(help="The limit on each z3 query, in seconds.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(metadata.version("tokitai-verify"))
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Prove tensor programs, and run what was proved.
+
+    Exit status: 0 proved, 1 refuted, 2 bad input, 3 unknown or no prover, 4 internal error.
+    """
+
+
+def _check_destination(path: Path | None, suffix: str, sources: Sequence[Path] = ()) -> None:
+    if path is None:
+        return
+    if path.suffix.lower() != suffix:
+        raise InputError(f"cannot write {path}: the name must end in {suffix}")
+    if not path.absolute().parent.is_dir():
+        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
+        raise InputError(f"{path} is an input; writing the outputs there would lose it")
+
+
+@app.command()
+def run(
+    program: Program,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--input", metavar="NAME=FILE", help="A .npy, .npz, .safetensors or .csv file."
+        ),
+    ] = None,
+    output: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Where to write.")] = None,
+    target: Target = "cpu",
+    numerics: Numerics = "real",
+    mode: Mode = "reference",
+    threads: Threads = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    as_json: Json = False,
+) -> int:
+    """Prove a program, then run it on arrays from files."""
+
+    def command(progress: Progress) -> Facts:
+        _check_destination(output, ".npz")
+        start = time.perf_counter()
+        plan = proved(
+            program, Options(target, numerics, threads, mode, Effort(timeout, progress=progress))
+        )
+        files = [split_argument(argument, list(plan.inputs))[1] for argument in inputs or ()]
+        _check_destination(output, ".npz", files)
+        arrays = read_inputs(inputs or (), plan.inputs)
+        built(plan)
+        seconds = {"compile": time.perf_counter() - start}
+        research, start = list(plan.ledger.runs[-1:]), time.perf_counter()
+        results = plan.run(arrays)
+        record = (
+            plan.ledger.runs[-1] if plan.ledger.runs else {"seconds": time.perf_counter() - start}
+        )
+        if output:
+            write_outputs(output, results)
+        return (
+            ledger_facts(plan.ledger)
+            | dict(*research)
+            | {
+                "outputs": {name: f"{x.dtype}{list(x.shape)}" for name, x in results.items()},
+                "cross_check": record.get("cross_check"),
+                "written": output and str(output),
+                "seconds": seconds | {"run": record["seconds"]},
+            }
+        )
+
+    return report(command, as_json)
+
+
+@app.command()
+def check(
+    program: Program,
+    plan: Annotated[Path | None, typer.Option(metavar="FILE.tkplan", help="Save the plan.")] = None,
+    emit: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the sources.")] = None,
+    target: Target = "cpu",
+    numerics: Numerics = "real",
+    mode: Mode = "reference",
+    threads: Threads = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    as_json: Json = False,
+) -> int:
+    """Prove a program without running it."""
+
+    def command(progress: Progress) -> Facts:
+        _check_destination(plan, ".tkplan")
+        found = proved(
+            program, Options(target, numerics, threads, mode, Effort(timeout, progress=progress))
+        )
+        if mode == "research":
+            built(found)
+        if emit:
+            found._emit(emit)
+        if plan:
+            found.save(plan)
+        written = ", ".join(str(path) for path in (plan, emit) if path)
+        facts = ledger_facts(found.ledger) | dict(*found.ledger.runs[-1:])
+        return facts | {"written": written or None, "status": 0 if found.ledger.entries else 3}
+
+    return report(command, as_json)
+
+
+@app.command()
+def replay(
+    plan: Annotated[Path, typer.Argument(metavar="FILE.tkplan")],
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    as_json: Json = False,
+) -> int:
+    """Prove a saved plan again, with nothing taken from the cache."""
+
+    def command(progress: Progress) -> Facts:
+        effort = Effort(timeout, afresh=True, progress=progress)
+        ledger = reopened(plan, Options(effort=effort), as_saved=True).ledger
+        return ledger_facts(ledger) | {"status": 0 if ledger.entries else 3}
+
+    return report(command, as_json)
+
+
+@app.command()
+def doctor(as_json: Json = False) -> int:
+    """Show the provers, compiler and vector units that are here, and try a small plan."""
+    return report(lambda progress: examine(), as_json)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    given = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        return int(app(given or ["--help"], prog_name="tokitai-prove", standalone_mode=False) or 0)
+    except typer.Abort:
+        return 130
+    except Exception as error:
+        # Typer does not export the base class of its usage errors.
+        if describe := getattr(error, "format_message", None):
+            error = InputError(f"{describe()} (see tokitai-prove --help)")
+        return refuse(error, "--json" in given)

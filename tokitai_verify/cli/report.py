@@ -1,0 +1,118 @@
+"""What a command says: progress on standard error, then one table or one JSON object."""
+
+import json
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, TextIO
+
+from rich.console import Console
+
+from tokitai_verify.errors import InputError, RefutedError, ToolchainError, UnprovedError
+from tokitai_verify.ledger import Ledger
+
+FORMAT = 1
+_OUTCOMES = (
+    (RefutedError, "refuted", 1),
+    (InputError, "error", 2),
+    (UnprovedError, "unknown", 3),
+    (ToolchainError, "unknown", 3),
+    (Exception, "error", 4),
+)
+
+Facts = dict[str, Any]
+
+
+def _printable(text: object, stream: TextIO) -> str:
+    """Names from a user's file are shown, and never obeyed as terminal escapes."""
+    plain = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
+    encoding = stream.encoding or "utf-8"
+    return plain.encode(encoding, "backslashreplace").decode(encoding)
+
+
+class Progress:
+    """A spinner on a terminal, and a line for each stage elsewhere."""
+
+    def __init__(self, quiet: bool) -> None:
+        self.console, self.quiet, self.stage = Console(stderr=True, highlight=False), quiet, ""
+        self.status = self.console.status("") if sys.stderr.isatty() else None
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        if self.status:
+            self.status.update(stage + (f" {done}/{total}" if total else ""))
+            self.status.start()
+        elif stage != self.stage and not self.quiet:
+            self.console.print(stage + (f" {total} obligations" if total else ""))
+        self.stage = stage
+
+    def stop(self) -> None:
+        if self.status:
+            self.status.stop()
+
+
+def ledger_facts(ledger: Ledger) -> Facts:
+    counts = [{"kind": k, "prover": p, "count": n} for (k, p), n in ledger.counts().items()]
+    return {
+        "verdict": "proved" if ledger.entries else "unknown",
+        "claim": ledger.claim,
+        "numerics": ledger.numerics,
+        "obligations": counts,
+        "cached": sum(entry.cached for entry in ledger.entries),
+        "rewrites": [asdict(step) for step in ledger.rewrites],
+        "trusted": list(ledger.trusted),
+    }
+
+
+def _show(facts: Facts) -> None:
+    hidden = ("format", "verdict", "obligations", "claim")
+    lines = {name: value for name, value in facts.items() if name not in hidden}
+    if "obligations" in facts:
+        rows, total = facts["obligations"], sum(row["count"] for row in facts["obligations"])
+        print(f"proved{':' * bool(total)} {facts['claim']}")
+        for row in rows:
+            print(f"  {row['kind']:<12}{row['count']:>5}  {row['prover']}")
+        lines["cached"] = total and f"{facts['cached']} of {total} proofs"
+        lines["rewrites"] = ", ".join(dict.fromkeys(step["rule"] for step in facts["rewrites"]))
+        lines["trusted"] = "; ".join(facts["trusted"])
+    lines["seconds"] = ", ".join(f"{name} {value:.3g}" for name, value in facts["seconds"].items())
+    if "cross_check" in facts:
+        lines["cross_check"] = (facts["cross_check"] or {}).get("summary", "not made")
+    for name, value in lines.items():
+        if isinstance(value, dict):
+            value = ", ".join(f"{key}: {item}" for key, item in value.items())
+        if value:
+            print(f"{name.replace('_', '-'):<13}{_printable(value, sys.stdout)}")
+
+
+def refuse(error: Exception, as_json: bool) -> int:
+    verdict, status = next((v, s) for kind, v, s in _OUTCOMES if isinstance(error, kind))
+    message = f"internal error: {error!r}" if status == 4 else str(error)
+    if status == 4 and os.environ.get("TOKITAI_DEBUG") == "1":
+        traceback.print_exception(error)
+    if as_json:
+        print(json.dumps({"format": FORMAT, "verdict": verdict, "message": message}))
+    shown = message if message.startswith(verdict) else f"{verdict}: {message}"
+    print(_printable(shown, sys.stderr), file=sys.stderr)
+    return status
+
+
+def report(command: Callable[[Progress], Facts], as_json: bool) -> int:
+    """Run a command, say what came of it, and return the exit status."""
+    progress, start = Progress(quiet=as_json), time.perf_counter()
+    try:
+        try:
+            facts: Facts = {"format": FORMAT} | command(progress)
+        finally:
+            progress.stop()
+    except Exception as error:
+        return refuse(error, as_json)
+    facts["seconds"] = facts.get("seconds", {}) | {"total": time.perf_counter() - start}
+    status: int = facts.pop("status", 0)
+    if as_json:
+        print(json.dumps(facts))
+    else:
+        _show(facts)
+    return status
