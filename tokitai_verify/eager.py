@@ -11,7 +11,7 @@ from tokitai_verify.algebra.domains import NATIVE, Domain, i32, i64
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.tensor import Builder, Tensor
 from tokitai_verify.frontend.tracer import Program
-from tokitai_verify.plan import Plan, compile
+from tokitai_verify.plan import Options, Plan, compile
 
 _Layout = tuple[tuple[bool, ...], bool]
 """For each batch axis, whether it is stretched; and whether the matrices lie transposed."""
@@ -66,6 +66,8 @@ def matmul(
     numerics: str = "real",
 ) -> Any:
     """`a @ b` by NumPy's rules, in a proved kernel. Inside a program, it adds the op."""
+    if not (type(target) is type(numerics) is str and (threads is None or type(threads) is int)):
+        Options(target, numerics, threads)  # names the fault, which the cache's lookup would not
     if domain is None and _plain(a) and _plain(b) and a.dtype is b.dtype and a.shape[1] == len(b):
         plan = _plan(NATIVE[a.dtype], _PLAIN, _PLAIN, target, numerics, threads)
         return plan.run({"a": a, "b": b})["product"]

@@ -3,6 +3,7 @@
 import csv
 import re
 from decimal import Decimal
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +23,21 @@ def _rows(path: Path) -> _Rows:
     try:
         lines = path.read_text(encoding="utf-8-sig").replace("\N{MINUS SIGN}", "-").split("\n")
         lines = ["" if line.startswith(("#", "sep=")) else line for line in lines]
-        last = next((line.strip() for line in reversed(lines) if line.strip()), "")
-        delimiter = next((mark for mark in "\t;," if mark in last), " " if " " in last else ",")
+        ending = "".join([line.strip() for line in lines if line.strip()][-3:])
+        delimiter = next((mark for mark in "\t;," if mark in ending), " ")
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}") from error
-    rows = [(line, cells) for line, cells in rows if any(cells)]
+    filled = [(line, cells) for line, cells in rows if any(cells)]
+    if all(len(cells) == 1 for _, cells in filled):
+        # In a single column, a blank line between two numbers is how a missing value is saved.
+        for (line, (above,)), (below, _) in pairwise(filled):
+            if below > line + 1 and _NUMBER.fullmatch(above):
+                raise InputError(f"{path}, line {line + 1}: a value is missing; write nan for it")
+    rows = filled
     while rows and not any(cells[-1] for _, cells in rows):
         rows = [(line, cells[:-1]) for line, cells in rows]
     return rows

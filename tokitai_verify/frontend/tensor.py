@@ -239,6 +239,15 @@ class Tensor:
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _no_value
     __hash__ = object.__hash__
 
+    def _unsupported(self, *_: object) -> NoReturn:
+        raise InputError(
+            "this operation is not supported on traced values; they have + - * @, sum, max, "
+            "argmax, transpose, reshape and broadcast_to, and tv.relu and tv.maximum"
+        )
+
+    __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __pow__ = __abs__ = _unsupported
+    __getitem__ = __setitem__ = _unsupported
+
 
 def maximum(a: Any, b: Any) -> Tensor:
     """Inside a program, the larger of two values: NaN if either is, and +0 is above -0."""

@@ -1,0 +1,169 @@
+"""Mutates the tuned kernels. None may pass the checker and differ from the reference.
+
+Writes `artifacts/mutation.json`: `make mutation`.
+"""
+
+import argparse
+import json
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mutator import KINDS, mutants
+
+import tokitai_verify as tv
+from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.checker.plan import derive
+from tokitai_verify.checker.proposal import Launch, Proposal, Variant
+from tokitai_verify.kernel.grid import boxes
+from tokitai_verify.kernel.ir import Kernel
+from tokitai_verify.producers.planner import plan
+from tokitai_verify.provers.discharge import Effort, discharge
+from tokitai_verify.reference.evaluate import cross_check
+from tokitai_verify.reference.interpreter import interpret
+from tokitai_verify.reference.samples import ordinary, small_integers
+from tokitai_verify.source.isa import AVX2, AVX512, PORTABLE, Isa
+
+SMALL = ((1, 1, 1), (3, 0, 2), (13, 5, 37), (6, 17, 16), (5, 41, 3))
+"""M, K, N."""
+LARGE = {
+    "gemm": ((7, 513, 17), (6, 2, 130), (2, 1, 1030), (260, 2, 3), (1, 1025, 1)),
+    "other": ((2, 9, 4200), (70, 70, 2)),
+}
+"""These cross the edges of slabs, blocks and bands."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One kernel of a program that plans to a single node."""
+
+    name: str
+    function: Callable[..., Any]
+    domain: tv.Domain
+    shapes: dict[str, str]
+    kernel_name: str
+    isa: Isa
+    numerics: str = "exact"
+
+    @cached_property
+    def program(self) -> tv.Program:
+        types = {name: self.domain[tuple(axes)] for name, axes in self.shapes.items()}
+        return tv.program(self.function, **types)
+
+    @cached_property
+    def proposal(self) -> Proposal:
+        return plan(self.program._model.graph, self.numerics, self.isa)
+
+    @cached_property
+    def variant(self) -> Variant:
+        (launch,) = self.proposal.launches
+        return [v for v in launch.variants if v.kernel.name == self.kernel_name][-1]
+
+    def with_kernel(self, kernel: Kernel) -> Proposal:
+        launch = Launch(self.proposal.launches[0].node, (replace(self.variant, kernel=kernel),))
+        return replace(self.proposal, launches=(launch,))
+
+    def verdict(self, kernel: Kernel) -> str:
+        """`admitted`, `refuted`, `malformed` or `unknown`."""
+        try:
+            derivation = derive(self.program._model.graph, self.with_kernel(kernel), self.numerics)
+        except tv.RefutedError:
+            return "malformed"
+        try:
+            discharge(derivation.obligations, Effort(timeout=20))
+        except (tv.RefutedError, tv.UnprovedError) as error:
+            return "refuted" if isinstance(error, tv.RefutedError) else "unknown"
+        return "admitted"
+
+    def agrees(self, kernel: Kernel, shapes: tuple[tuple[int, int, int], ...]) -> bool:
+        model, random, domain = self.program._model, np.random.default_rng(0), self.domain
+        for number, lengths in enumerate(shapes):
+            sizes = {f"${name}": length for name, length in zip("MKN", lengths, strict=True)}
+            if not sizes["$K"] and self.name == "argmax":
+                continue
+            inputs = {
+                label: small_integers(random, domain.dtype, shape)
+                if self.numerics == "real"
+                else ordinary(random, domain.dtype, shape, domain.modulus)
+                for label, axes in self.shapes.items()
+                for shape in [tuple(sizes[f"${axis}"] for axis in axes)]
+            }
+            values = {node.name: inputs[label] for label, node in model.graph.inputs.items()}
+            given = [evaluate(size, sizes) for size in self.variant.sizes]
+            for threads in (1, 4) if shapes is SMALL else (1 + number % 2,):
+                try:
+                    args = [values[arg] for arg in self.variant.args]
+                    result = interpret(kernel, given, args, boxes(kernel, given, threads))
+                    cross_check(model, inputs, sizes, {"output": result}, self.numerics)
+                except tv.RefutedError:
+                    return False
+        return True
+
+
+def _layer(a: Any, b: Any, c: Any) -> Any:
+    return tv.relu(a @ b + c)
+
+
+_LAYER = {"a": "MK", "b": "KN", "c": "N"}
+_TURNED = {"a": "KM", "b": "NK", "c": "MN"}
+SUBJECTS = (
+    Subject("f32 layer, AVX2", _layer, tv.f32, _LAYER, "gemm", AVX2),
+    Subject("f32 layer, AVX-512", _layer, tv.f32, _LAYER, "gemm", AVX512),
+    Subject(
+        "i64 transposed, portable", lambda a, b, c: c - a.T @ b.T, tv.i64, _TURNED, "gemm", PORTABLE
+    ),
+    Subject("GF(2^31 - 1)", lambda a, b, c: a @ b + c, tv.GF(2**31 - 1), _LAYER, "gemm", AVX2),
+    Subject("vector-matrix", _layer, tv.f32, _LAYER, "across", AVX2),
+    Subject("matrix-vector", _layer, tv.f64, _LAYER, "along", AVX2, "real"),
+    Subject("argmax", lambda a: a.argmax(1) * 3, tv.f32, {"a": "MK"}, "across", AVX2),
+    Subject(
+        "pointwise", lambda a, b: a.T * b - b, tv.i32, {"a": "NM", "b": "N"}, "pointwise", AVX2
+    ),
+)
+
+
+def outcomes(subject: Subject, each: int, seed: int) -> Iterator[tuple[str, str]]:
+    """For `each` mutants of every kind, the kind and what became of the mutant."""
+    kernel = subject.variant.kernel
+    large = LARGE.get(kernel.name, LARGE["other"])
+    assert subject.verdict(kernel) == "admitted" and subject.agrees(kernel, SMALL), subject.name
+    for kind in KINDS:
+        for mutant in islice(mutants(kernel, kind, f"{seed} {subject.name} {kind}"), each):
+            verdict = subject.verdict(mutant)
+            if verdict == "admitted":
+                right = subject.agrees(mutant, SMALL) and subject.agrees(mutant, large)
+                verdict = "admitted, agrees" if right else "ADMITTED AND DIFFERS"
+            elif verdict == "refuted" and not subject.agrees(mutant, SMALL):
+                verdict = "refuted, and seen to differ"
+            yield kind, verdict
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--each", type=int, default=12, help="mutants of each kind and kernel")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--output", type=Path, default=Path(__file__).with_name("mutation.json"))
+    arguments = parser.parse_args()
+    by_kind: dict[str, Counter[str]] = {kind: Counter() for kind in KINDS}
+    by_kernel: dict[str, Counter[str]] = {subject.name: Counter() for subject in SUBJECTS}
+    for subject in SUBJECTS:
+        for kind, verdict in outcomes(subject, arguments.each, arguments.seed):
+            by_kind[kind][verdict] += 1
+            by_kernel[subject.name][verdict] += 1
+        print(subject.name, dict(by_kernel[subject.name]), flush=True)
+    total = sum(by_kind.values(), Counter[str]())
+    report = {"seed": arguments.seed, "mutants": total.total(), "total": total}
+    print(json.dumps(report))
+    report |= {"by_kind": by_kind, "by_kernel": by_kernel}
+    arguments.output.write_text(json.dumps(report, indent=1, sort_keys=True) + "\n")
+    return 1 if total["ADMITTED AND DIFFERS"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

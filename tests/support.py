@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import numpy as np
+
+import tokitai_verify as tv
+from tokitai_verify.reference import samples
+from tokitai_verify.reference.operators import same_bits
+
+ROOT = Path(__file__).parent.parent
+DIGITS = ROOT / "examples/digits/digits.onnx"
+
+
+def traced(function, domain=tv.f32, **shapes):
+    """`traced(f, a="MK", b=("K", 3))`: a string names one size with each letter."""
+    return tv.program(function, **{name: domain[tuple(axes)] for name, axes in shapes.items()})
+
+
+def draw(plan, sizes, seed=0, kind=samples.ordinary):
+    random, inputs = np.random.default_rng(seed), {}
+    for name, type in plan.inputs.items():
+        shape = tuple(sizes[n.name[1:]] if n.free else n.value for n in type.shape)
+        modulus = [type.domain.modulus] * (kind is not samples.small_integers)
+        inputs[name] = kind(random, type.domain.dtype, shape, *modulus)
+    return inputs
+
+
+def rules(plan):
+    return [step.rule for step in plan.ledger.rewrites if not step.rule.startswith("lower")]
+
+
+def assert_same_bits(got, expected):
+    got, expected = np.asarray(got), np.asarray(expected)
+    assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+    assert same_bits(got, expected).all(), f"{got} is not {expected}"
+
+
+def layer(a, b, c):
+    return tv.relu(a @ b + c)
+
+
+MATMUL = traced(lambda a, b: a @ b, a="MK", b="KN")
+LAYER = traced(layer, a="MK", b="KN", c="N")

@@ -1,0 +1,83 @@
+"""Nothing is built, and so nothing runs, without evidence for every obligation."""
+
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import traced
+
+import tokitai_verify as tv
+from tokitai_verify import admission
+from tokitai_verify.provers import discharge, lean_install, solver
+from tokitai_verify.runtime import toolchain
+
+PROGRAM = traced(lambda a: -a, a="N")
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    found = []
+    monkeypatch.setattr(toolchain, "load", lambda *args: found.append(args))
+    return found
+
+
+@pytest.mark.parametrize(
+    ("script", "phrase"),
+    [
+        ("import time; time.sleep(600)", "no answer within 1.5 s"),
+        ("import os; os.abort()", "crashed"),
+        ("print('nonsense')", "crashed"),
+        ("""input(); print('{"answer": "unknown"}')""", "z3 answered: unknown"),
+    ],
+)
+def test_a_prover_that_fails_refuses(script, phrase, builds, monkeypatch):
+    monkeypatch.setattr(solver, "WORKER", (sys.executable, "-c", script))
+    unseen = traced(lambda a: -a, a=(tv.Size("N", max=time.time_ns() % 2**39 + 2),))
+    with pytest.raises(tv.UnprovedError, match=phrase):
+        tv.compile(unseen, timeout=1.5)
+    assert not builds
+
+
+def test_the_real_z3_is_stopped_at_its_limit(builds):
+    with pytest.raises(tv.UnprovedError, match="no answer within"):
+        tv.compile(traced(lambda a: -a, a=(tv.Size("N", max=4321),)), timeout=1e-4)
+    assert not builds
+
+
+@pytest.mark.parametrize(
+    "tamper",
+    [
+        lambda entries: entries[1:],
+        lambda entries: entries[:-1],
+        lambda entries: (replace(entries[0], key=entries[1].key), *entries[1:]),
+        lambda entries: (replace(entries[0], level="tested"), *entries[1:]),
+        lambda entries: (replace(entries[0], level="assumed"), *entries[1:]),
+    ],
+    ids=["first missing", "last missing", "swapped", "tested", "assumed"],
+)
+def test_a_ledger_that_lacks_an_entry_refuses(tamper, builds, monkeypatch):
+    monkeypatch.setattr(admission, "discharge", lambda *args: tamper(discharge.discharge(*args)))
+    with pytest.raises(tv.UnprovedError, match="no discharging entry"):
+        tv.compile(PROGRAM)
+    assert not builds
+
+
+def test_an_empty_set_of_obligations_refuses(monkeypatch):
+    derive = admission.derive
+    monkeypatch.setattr(admission, "derive", lambda *args: replace(derive(*args), obligations=()))
+    with pytest.raises(tv.UnprovedError, match="no obligations"):
+        tv.compile(PROGRAM)
+
+
+def test_the_release_record_stands_in_for_lean_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKITAI_CACHE", str(tmp_path))
+    monkeypatch.setattr(lean_install, "find", lambda: None)
+    with pytest.raises(tv.UnprovedError, match="TOKITAI_REQUIRE_LEAN=1 bars"):
+        tv.compile(PROGRAM)
+    monkeypatch.delenv("TOKITAI_REQUIRE_LEAN")
+    plan = tv.compile(PROGRAM)
+    assert "replayed at release" in str(plan.ledger) and "release record" in plan.ledger.trusted[-1]
+    assert {entry.level for entry in plan.ledger.entries} == {"proved", "axiom"}
+    assert plan.run({"a": np.ones(1, "f4")})["output"] == -1

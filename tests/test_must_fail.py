@@ -1,0 +1,244 @@
+"""For each kind of obligation, a wrong program that it refutes. Lean's are in `test_lean.py`."""
+
+from dataclasses import replace
+
+import pytest
+from support import MATMUL, traced
+
+import tokitai_verify as tv
+from tokitai_verify.admission import admit
+from tokitai_verify.algebra.domains import f32
+from tokitai_verify.algebra.expr import TRUE, ZERO, Const, Read, Var, apply, minimum
+from tokitai_verify.algebra.laws import LAWS
+from tokitai_verify.algebra.types import INTEGER
+from tokitai_verify.checker.equality import law_obligation
+from tokitai_verify.checker.proposal import Launch, Rewrite
+from tokitai_verify.graph import ops
+from tokitai_verify.graph.graph import Node
+from tokitai_verify.kernel import ir
+from tokitai_verify.producers.planner import plan
+from tokitai_verify.producers.schedules import build as b
+from tokitai_verify.provers.discharge import Effort, discharge
+from tokitai_verify.source.isa import AVX2
+
+NEGATE = traced(lambda a: -a, a="N")
+TOTAL = traced(lambda a: a.sum(), a="N")
+n, i, k, start, stop, (cell,) = Var("n0"), Var("i"), Var("k"), Var("start"), Var("stop"), ir.cell(1)
+GRID = (ir.Axis("start", "stop", n, cell),)
+
+
+def proposal_of(program, numerics="exact"):
+    return plan(program._model.graph, numerics, AVX2)
+
+
+def with_variant(program, change):
+    proposal = proposal_of(program)
+    (launch,) = proposal.launches
+    return replace(proposal, launches=(Launch(launch.node, (change(launch.variants[-1]),)),))
+
+
+def with_body(program, *body, grid=GRID):
+    return with_variant(
+        program, lambda v: replace(v, kernel=replace(v.kernel, grid=grid, body=body))
+    )
+
+
+def admitted(program, proposal, numerics="exact"):
+    return admit(program._model, proposal, numerics, Effort())
+
+
+def refused(program, proposal, *phrases, numerics="exact"):
+    with pytest.raises(tv.RefutedError) as caught:
+        admitted(program, proposal, numerics)
+    for phrase in phrases:
+        assert phrase in str(caught.value)
+
+
+def x(index):
+    return Read("x0", (index,), "f32")
+
+
+def negation(extent=stop - start, source=start + i, target=start + i, owner=cell - start):
+    return b.each(i, extent, {"out": owner}, ir.Store("out", (target,), apply("neg", x(source))))
+
+
+def summation(term=k, extent=n, zeroed=True):
+    acc = Read("acc", (ZERO,), "f32")
+    holds = ir.Holds("acc", TRUE, Read("s0", (k,), "f32"))
+    loop = ir.Loop((ir.Store("acc", (ZERO,), acc + x(term)),), "k", extent, (holds,))
+    first = [ir.Store("acc", (ZERO,), Const(0, "f32"))] * zeroed
+    return b.local("acc", "f32", [1], *first, loop, ir.Store("out", (), acc))
+
+
+def test_the_right_kernels_below_are_admitted():
+    assert admitted(NEGATE, with_body(NEGATE, negation())).ledger.entries
+    assert admitted(TOTAL, with_body(TOTAL, summation(), grid=())).ledger.entries
+
+
+def test_bounds():
+    extra = ir.Store("spare", (ZERO,), x(stop))
+    body = b.local("spare", "f32", [1], extra, negation())
+    refused(NEGATE, with_body(NEGATE, body), "[bounds]", "replayed at", "outside its shape")
+
+
+def test_bounds_of_a_lane_past_the_end():
+    load = ir.Load("x0", (start,), 0, Const(8), "f32")
+    body = b.local("spare", "f32", [8], b.put("spare", (ZERO,), load, 8), negation())
+    refused(NEGATE, with_body(NEGATE, body), "[bounds]", "outside its shape")
+
+
+def test_arithmetic_that_overflows():
+    refused(
+        NEGATE, with_body(NEGATE, negation(source=(start + i) * 2**30 // 2**30)), "[arithmetic]"
+    )
+
+
+def test_arithmetic_where_c_and_the_proof_round_differently():
+    refused(
+        NEGATE,
+        with_body(NEGATE, negation(source=(start + i - 4) // 2 * 2 + 4 + (start + i) % 2)),
+        "[arithmetic]",
+        "divides -",
+    )
+
+
+def test_race_between_threads():
+    refused(NEGATE, with_body(NEGATE, negation(n, i, i, cell)), "[race]", "two threads touch")
+
+
+def test_race_between_iterations():
+    loop = summation().body[1]
+    independent = ir.For(loop.body, "k", n, (ir.Owner("acc", ZERO),))
+    body = replace(summation(), body=(summation().body[0], independent, summation().body[2]))
+    refused(TOTAL, with_body(TOTAL, body, grid=()), "refuted: [r")
+
+
+def test_coverage():
+    grid = (ir.Axis("start", "stop", n - 1, cell),)
+    refused(NEGATE, with_body(NEGATE, negation(), grid=grid), "[coverage]", "never written")
+
+
+def test_result_with_a_dropped_tail():
+    refused(
+        NEGATE, with_body(NEGATE, negation((stop - start) // 4 * 4)), "[result]", "never written"
+    )
+
+
+def test_result_with_the_wrong_element():
+    refused(
+        NEGATE, with_body(NEGATE, negation(source=n - 1 - start - i)), "[result]", "the stages give"
+    )
+
+
+def test_result_with_a_term_left_out():
+    refused(TOTAL, with_body(TOTAL, summation(extent=n - 1), grid=()), "[result]")
+
+
+def test_initialised():
+    copy = ir.Store("spare", (ZERO,), Read("spare", (Const(1),), "f32"))
+    body = b.local("spare", "f32", [2], copy, negation())
+    refused(NEGATE, with_body(NEGATE, body), "[initialised]", "read before it is written")
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [summation(zeroed=False), summation(term=n - 1 - k), summation(term=minimum(k, 5))],
+    ids=["no start", "another order", "a term twice"],
+)
+def test_invariant(wrong):
+    refused(TOTAL, with_body(TOTAL, wrong, grid=()), "[invariant]")
+
+
+def test_dead_code_is_not_waved_through():
+    dead = ir.If((ir.Store("out", (Const(-1),), x(ZERO)),), n < 0)
+    refused(NEGATE, with_body(NEGATE, dead, negation()), "vacuous")
+
+
+def test_binding_of_sizes():
+    proposal = with_variant(NEGATE, lambda v: replace(v, sizes=(v.sizes[0] + 1,)))
+    refused(NEGATE, proposal, "[binding]")
+
+
+def test_lowering_with_operands_exchanged():
+    program = traced(lambda a, b: a - b, a="N", b="N")
+    proposal = with_variant(program, lambda v: replace(v, args=v.args[::-1]))
+    refused(program, proposal, "[lowering]", "differs from the reference")
+
+
+def test_lowering_that_reorders_a_float_sum_under_exact():
+    refused(MATMUL, proposal_of(MATMUL, "real"), "dot_in_lanes needs", "numerics='exact'")
+
+
+def test_lowering_that_does_not_name_its_theorem():
+    proposal = proposal_of(TOTAL, "real")
+    (launch,) = proposal.launches
+    silent = Launch(launch.node, (replace(launch.variants[0], uses=()),))
+    refused(TOTAL, replace(proposal, launches=(silent,)), "[lowering]", numerics="real")
+
+
+def test_range_with_a_reduction_delayed_one_term_too_long(monkeypatch):
+    from tokitai_verify.producers import lowering
+
+    program = traced(lambda a, b: a @ b, tv.GF(2**31 - 1), a=(3, "K"), b=("K", 3))
+    monkeypatch.setattr(lowering, "min", lambda delay, limit: delay + 1, raising=False)
+    refused(program, proposal_of(program), "[range]", "overflows")
+
+
+def test_range_with_a_bound_that_is_too_low():
+    def lowered(variant):
+        (scan,) = variant.kernel.stages.scans
+        stages = replace(variant.kernel.stages, scans=(replace(scan, bound=Const(1000, INTEGER)),))
+        return replace(variant, kernel=replace(variant.kernel, stages=stages))
+
+    program = traced(lambda a: a.sum(), tv.GF(97), a="N")
+    refused(program, with_variant(program, lowered), "[range]")
+
+
+def test_rewrite_that_forgets_a_transpose():
+    program = traced(lambda a, b: a.T @ b, a="MM", b="MM")
+    wrong = Rewrite(
+        "wrong", "v3", (Node("r", ops.MatMul(), ("v0", "v1"), ""),), "r", ("v3", "v2", "r")
+    )
+    launch = proposal_of(traced(lambda a, b: a @ b, a="MM", b="MM")).launches[0]
+    proposal = replace(
+        proposal_of(program), rewrites=(wrong,), launches=(replace(launch, node="r"),)
+    )
+    refused(program, proposal, "[rewrite]", "differs from the reference", "test_must_fail.py:")
+
+
+def test_rewrite_whose_law_does_not_match():
+    program = traced(lambda a: a * 2, a="N")
+    refused(program, proposal_of(traced(lambda a: a * 1, a="N")), "[rewrite]", "mul_one applies")
+
+
+def test_rewrite_that_reassociates_floats_under_exact():
+    program = traced(lambda a, b, v: a @ b @ v, a=(9, 9), b=(9, 9), v=(9, 1))
+    refused(program, proposal_of(program, "real"), "matmul_assoc needs")
+
+
+@pytest.mark.parametrize("law", ["add_zero", "mul_zero", "add_assoc"])
+def test_law_that_floats_do_not_obey(law):
+    with pytest.raises(tv.RefutedError, match=rf"\[law\] {law} holds in f32"):
+        discharge([law_obligation(LAWS[law], f32, "ieee")], Effort())
+
+
+@pytest.mark.parametrize(
+    ("body", "phrase"),
+    [
+        (ir.Store("x0", (start,), x(start)), "x0 may not be written"),
+        (ir.Store("out", (start,), Const(0, "f64")), "stands where"),
+        (ir.Store("out", (i,), x(start)), "no index named 'i'"),
+        (ir.Store("out", (start,), Read("s9", (start,), "f32")), "no f32 tensor 's9'"),
+        (ir.Store("out", (start // n,), x(start)), "a divisor must be a constant"),
+        (ir.Let((), "start", ZERO), "start is bound twice"),
+        (ir.Let((), "x; system(1)", ZERO), "is not an identifier"),
+        (replace(negation(), owners=()), "names no owner"),
+        (b.local("big", "f32", [2**20]), "constant shape of at most"),
+    ],
+)
+def test_malformed_kernels(body, phrase):
+    refused(NEGATE, with_body(NEGATE, body), "malformed", phrase)
+
+
+def test_a_node_without_a_kernel():
+    refused(NEGATE, replace(proposal_of(NEGATE), launches=()), "no kernel computes")

@@ -1,0 +1,134 @@
+import warnings
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+from support import DIGITS
+
+import tokitai_verify as tv
+from tokitai_verify.frontend.onnx_ops import CONVERTERS
+
+
+def parsed(text, opset=18):
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}]>\n{text}')
+
+
+def test_the_standards_own_cases_for_the_supported_ops():
+    """Shapes and axes, which those cases pass as inputs, are made constants."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)
+    passed = set()
+    for case in cases:
+        graph = case.model.graph
+        if len(graph.node) != 1 or (op := graph.node[0].op_type) not in CONVERTERS:
+            continue
+        (arrays, (expected, *_)), *_ = case.data_sets
+        inputs = dict(zip((value.name for value in graph.input), arrays, strict=True))
+        if op in ("Reshape", "Expand", "Squeeze", "Unsqueeze", "ReduceSum", "ReduceMax"):
+            graph.initializer.extend(
+                numpy_helper.from_array(inputs.pop(n), n) for n in list(inputs)[1:]
+            )
+        try:
+            plan = tv.compile(case.model, target="reference")
+        except tv.InputError as error:
+            assert "not supported" in str(error) or "not a tensor" in str(error), case.name
+            continue
+        (got,) = plan.run(inputs).values()
+        np.testing.assert_allclose(
+            got, expected, rtol=1e-4, atol=1e-6, strict=True, err_msg=case.name
+        )
+        passed.add(op)
+    assert passed == set(CONVERTERS)
+
+
+def test_a_compiled_model_matches_onnx_runtime():
+    model = parsed("""g (float[N, 2, 3] x, float[4, 6] w, float[4] c) => (float[N, 1] y, int64[N] k) {
+        shape = Constant <value_ints = [0, -1]> ()
+        axes = Constant <value = int64[1] {-1}> ()
+        flat = Reshape(x, shape)
+        z = Gemm <transB = 1, alpha = 0.5, beta = 2.0> (flat, w, c)
+        top = Max(z, c, z)
+        y = ReduceSum(top, axes)
+        k = ArgMax <axis = 1, keepdims = 0> (z)
+    }""")
+    random = np.random.default_rng(0)
+    shapes = {"x": (9, 2, 3), "w": (4, 6), "c": (4,)}
+    inputs = {name: random.integers(-9, 9, shape).astype("f4") for name, shape in shapes.items()}
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
+    for got, want in zip(tv.compile(model).run(inputs).values(), expected, strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_axes_that_must_agree_become_guards():
+    model = parsed(
+        "g (float[?, ?] a, float[P, 3] b, float[Q] c) => (float[?, ?] y) { p = MatMul(a, b) y = Add(p, c) }"
+    )
+    plan = tv.compile(model, target="reference")
+    assert plan.run({"a": [[1, 2]], "b": [[1] * 3] * 2, "c": [1] * 3})["y"].tolist() == [[4, 4, 4]]
+    with pytest.raises(tv.InputError, match=r"must be a f32\[3\]"):
+        plan.run({"a": [[1, 2]], "b": [[1] * 3] * 2, "c": [1] * 2})
+
+
+@pytest.mark.parametrize(
+    ("body", "phrase"),
+    [
+        ("t = Tanh(x) u = Erf(t) y = Tanh(u)", r"Tanh \(node 0, 2\); Erf \(node 1\)"),
+        ("y = com.example.Relu(x)", "com.example.Relu"),
+        ("y = Add(x, z)", "'z' is used, and nothing before defines it"),
+        ("y = Add(x)", "Add node 0: .*input size"),
+        ("y = MatMul(x, x)", "MatMul node 0: cannot multiply"),
+        ("y = Neg(x) y = Neg(x)", "defined twice"),
+        ("y = Transpose <perm = 1.5> (x)", "Transpose node 0"),
+        ("k = ArgMax(x) y = Reshape(x, k)", "must be a constant list"),
+        ("y = ArgMax(x)", "declared float32"),
+    ],
+)
+def test_bad_models(body, phrase):
+    with pytest.raises(tv.InputError, match=phrase):
+        tv.compile(parsed(f"g (float[2, 3] x) => (float[2, 3] y) {{ {body} }}"))
+
+
+def test_unsupported_types_and_opsets():
+    with pytest.raises(tv.InputError, match="input 'x': float16 is not supported"):
+        tv.compile(parsed("g (float16[2] x) => (float16[2] y) { y = Neg(x) }"))
+    with pytest.raises(tv.InputError, match="opset 6"):
+        tv.compile(parsed("g (float[2] x) => (float[2] y) { y = Neg(x) }", opset=6))
+
+
+def test_a_damaged_file_is_a_message_or_a_model(tmp_path):
+    data, random, refused = DIGITS.read_bytes(), np.random.default_rng(0), 0
+    for _ in range(300):
+        damaged = bytearray(data[: random.integers(len(data))] if random.random() < 0.2 else data)
+        for at in random.integers(-150, 400, 2):
+            damaged[at % len(damaged)] = random.integers(256)
+        (path := tmp_path / "damaged.onnx").write_bytes(damaged)
+        try:
+            tv.compile(path, target="reference")
+        except tv.InputError:
+            refused += 1
+    assert refused > 150
+
+
+def test_external_data(tmp_path):
+    onnx.save(onnx.load(DIGITS), tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    whole = tv.compile(DIGITS, target="reference").ledger.program
+    assert tv.compile(tmp_path / "m.onnx", target="reference").ledger.program == whole
+    (tmp_path / "m.data").unlink()
+    with pytest.raises(tv.InputError, match="m.data"):
+        tv.compile(tmp_path / "m.onnx")
+
+
+def test_a_users_names_stay_text(tmp_path):
+    name = '*/ #error "\n) (assert false) \\ é'
+    model = parsed("g (float[N] x) => (float[N] y) { y = Neg(x) }")
+    node, (given,), (result,) = model.graph.node[0], model.graph.input, model.graph.output
+    node.name = node.input[0] = given.name = given.type.tensor_type.shape.dim[0].dim_param = name
+    node.output[0] = result.name = name * 2
+    plan = tv.compile(model, mode="audited")
+    plan.save(tmp_path / "p.tkplan")
+    assert tv.load_plan(tmp_path / "p.tkplan").run({name: [1]})[name * 2].tolist() == [-1]
+    assert "#error" not in plan._source() + "".join(e.statement for e in plan.ledger.entries)

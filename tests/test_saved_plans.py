@@ -1,0 +1,126 @@
+import hashlib
+import json
+import zipfile
+
+import numpy as np
+import pytest
+from support import ROOT, assert_same_bits, traced
+
+import tokitai_verify as tv
+from tokitai_verify.runtime import toolchain
+
+WEIGHTS = np.arange(12, dtype=np.float32).reshape(3, 4) - 5
+X = np.arange(15, dtype=np.float32).reshape(5, 3)
+EXPECTED = np.maximum(X @ WEIGHTS + 2, 0)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "layer.tkplan"
+    tv.compile(traced(lambda x: tv.relu(x @ WEIGHTS + 2), x=("M", 3)), numerics="exact").save(path)
+    return path
+
+
+def edited(saved, tmp_path, edit, reseal):
+    with zipfile.ZipFile(saved) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    before = dict(members)
+    edit(members)
+    assert members != before
+    if reseal:
+        digests = {
+            n: hashlib.sha256(data).hexdigest()
+            for n, data in members.items()
+            if n != "manifest.json"
+        }
+        members["manifest.json"] = json.dumps({"format": 1, "members": digests})
+    with zipfile.ZipFile(path := tmp_path / "edited.tkplan", "w") as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return path
+
+
+def swap(member, old, new):
+    def edit(members):
+        name = next(name for name in members if name.startswith(member))
+        members[name] = members[name].replace(old, new, 1)
+
+    return edit
+
+
+def drop_an_entry(members):
+    ledger = json.loads(members["ledger.json"])
+    del ledger["entries"][3]
+    members["ledger.json"] = json.dumps(ledger).encode()
+
+
+EDITS = {
+    "source": (swap("kernels.c", b"a + b", b"a - b"), "kernels.c is not the source"),
+    "kernel": (swap("proposal.json", b'"op":"min"', b'"op":"max"'), "refuted|vacuous"),
+    "unknown class": (swap("proposal.json", b'["Store"', b'["system"'), "not valid IR"),
+    "graph": (swap("graph.json", b'["Relu"', b'["Neg"'), "another program"),
+    "numerics": (swap("plan.json", b'"exact"', b'"real"'), "another program or numerics"),
+    "constant": (swap("constants/", WEIGHTS.tobytes(), (-WEIGHTS).tobytes()), "another array"),
+    "ledger entry": (drop_an_entry, "does not list its obligations"),
+    "member added": (lambda members: members.update({"extra.py": b""}), "does not have"),
+    "member removed": (lambda members: members.pop("ledger.json"), "damaged"),
+}
+
+
+def test_a_saved_plan_runs_with_its_numerics(saved):
+    for plan in (tv.load_plan(saved), tv.compile(saved)):
+        assert_same_bits(plan.run({"x": X})["output"], EXPECTED)
+        assert plan.ledger.numerics == "exact"
+
+
+def test_a_plan_for_another_instruction_set_is_planned_again(saved, monkeypatch):
+    monkeypatch.setenv("TOKITAI_ISA", "portable")
+    plan = tv.load_plan(saved)
+    assert "immintrin" not in plan._source()
+    assert_same_bits(plan.run({"x": X})["output"], EXPECTED)
+
+
+@pytest.mark.parametrize("reseal", [False, True], ids=["as edited", "with the manifest redone"])
+@pytest.mark.parametrize(("edit", "phrase"), EDITS.values(), ids=list(EDITS))
+def test_an_edited_plan_does_not_run(edit, phrase, reseal, saved, tmp_path, monkeypatch):
+    monkeypatch.setattr(toolchain, "load", lambda *args: pytest.fail("it was built"))
+    with pytest.raises(tv.TokitaiError, match=phrase if reseal else "manifest"):
+        tv.load_plan(edited(saved, tmp_path, edit, reseal))
+
+
+def test_stored_source_is_never_compiled(saved, tmp_path):
+    def edit(members):
+        swap("plan.json", b'"writer": "', b'"writer": "0')(members)
+        members["kernels.c"] = b"#error"
+
+    plan = tv.load_plan(edited(saved, tmp_path, edit, reseal=True))
+    assert_same_bits(plan.run({"x": X})["output"], EXPECTED)
+
+
+def test_a_later_format_is_named(saved, tmp_path):
+    path = edited(saved, tmp_path, swap("manifest.json", b'"format": 1', b'"format": 2'), False)
+    with pytest.raises(tv.InputError, match="format 2, and this release reads 1"):
+        tv.load_plan(path)
+
+
+def test_damage_anywhere_is_a_message_or_harmless(saved, tmp_path):
+    data, random, path = saved.read_bytes(), np.random.default_rng(0), tmp_path / "damaged.tkplan"
+    for at in random.integers(-600, len(data), 60):
+        path.write_bytes(
+            data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at:][1:] if at % 5 else data[:at]
+        )
+        try:
+            result = tv.load_plan(path).run({"x": X})
+        except tv.InputError:
+            continue
+        assert_same_bits(result["output"], EXPECTED)
+
+
+def test_format_1_opens():
+    """The sample holds every op, a rewrite with a theorem, and each schedule. Never remake it."""
+    plan = tv.load_plan(ROOT / "tests/data/format-1.tkplan")
+    result = plan.run({"x": X, "g": [[1, 2], [3, 4]]})
+    scores = np.maximum(EXPECTED - 1, -EXPECTED * 2)
+    assert_same_bits(result["total"], scores.sum(1) + scores.max(1))
+    assert result["label"].tolist() == scores.T.argmax(0).tolist()
+    assert result["field"].tolist() == [[2, 2], [6, 6]]
