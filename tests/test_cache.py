@@ -49,8 +49,9 @@ def test_a_kill_in_mid_write(own_cache):
 
 def test_a_second_process_proves_and_builds_nothing_and_survives_damage(own_cache):
     assert job().returncode == 0
-    forbid = "import tokitai_verify.runtime.toolchain as t, tokitai_verify.producers.planner as p; t._build = p.plan = None\n"
-    assert job(forbid).stdout == "0\n"
+    forbid = "import tokitai_verify.runtime.toolchain as t, tokitai_verify.producers.planner as p; t._build = p.plan = None"
+    second = job(forbid)
+    assert second.stdout == "0\n", second.stderr
     for name in ("plans", "binaries"):
         files = sorted((own_cache / "v1" / name).iterdir())
         contents = [file.read_bytes() for file in files]

@@ -8,16 +8,18 @@ from support import MATMUL, traced
 import tokitai_verify as tv
 from tokitai_verify.admission import admit
 from tokitai_verify.algebra.domains import f32
-from tokitai_verify.algebra.expr import TRUE, ZERO, Const, Read, Var, apply, minimum
-from tokitai_verify.algebra.laws import LAWS
+from tokitai_verify.algebra.expr import TRUE, ZERO, Const, Function, Read, Var, apply, minimum
+from tokitai_verify.algebra.laws import HOLE, LAWS, Use
 from tokitai_verify.algebra.types import INTEGER
 from tokitai_verify.checker.equality import law_obligation
-from tokitai_verify.checker.proposal import Launch, Rewrite
+from tokitai_verify.checker.proposal import Launch, Proposal, Rewrite
 from tokitai_verify.graph import ops
-from tokitai_verify.graph.graph import Node
+from tokitai_verify.graph.graph import Draft, Node
 from tokitai_verify.kernel import ir
+from tokitai_verify.producers import lowering
 from tokitai_verify.producers.planner import plan
 from tokitai_verify.producers.schedules import build as b
+from tokitai_verify.producers.variants import variants
 from tokitai_verify.provers.discharge import Effort, discharge
 from tokitai_verify.source.isa import AVX2
 
@@ -177,8 +179,6 @@ def test_lowering_that_does_not_name_its_theorem():
 
 
 def test_range_with_a_reduction_delayed_one_term_too_long(monkeypatch):
-    from tokitai_verify.producers import lowering
-
     program = traced(lambda a, b: a @ b, tv.GF(2**31 - 1), a=(3, "K"), b=("K", 3))
     monkeypatch.setattr(lowering, "min", lambda delay, limit: delay + 1, raising=False)
     refused(program, proposal_of(program), "[range]", "overflows")
@@ -214,6 +214,44 @@ def test_rewrite_whose_law_does_not_match():
 def test_rewrite_that_reassociates_floats_under_exact():
     program = traced(lambda a, b, v: a @ b @ v, a=(9, 9), b=(9, 9), v=(9, 1))
     refused(program, proposal_of(program, "real"), "matmul_assoc needs")
+
+
+def plus_nothing(pattern, unfolded):
+    """Rewrites `-a` to `-a + c * 0`, which is NaN if the constant `c` is infinite."""
+    nodes = (
+        Node("c", ops.Fill("f32", (), pattern), (), ""),
+        Node("zero", ops.Fill("f32", (), 0), (), ""),
+        Node("nothing", ops.Mul(), ("c", "zero"), ""),
+        Node("same", ops.Neg(), ("v0",), ""),
+        Node("r", ops.Add(), ("same", "nothing"), ""),
+    )
+    old, hole = apply("neg", Read("v0", (Var("i0"),), "f32")), Var(HOLE, "f32")
+    c = Const(pattern, "f32") if unfolded else Read("c", (), "f32")
+    uses = (
+        Use("add_zero", hole, (("x", Function((), old)),), True),
+        Use("mul_zero", old + hole, (("x", Function((), c)),), True),
+    )
+    names = ("v1", "zero", "nothing", "same", "r", *["c"] * unfolded)
+    draft = Draft(NEGATE._model.graph)
+    for node in nodes:
+        draft.add(node)
+    launches = tuple(Launch(node.name, variants(draft, node, "real", AVX2)) for node in nodes)
+    return Proposal("avx2", (Rewrite("pad", "v1", nodes, "r", names, uses),), launches)
+
+
+@pytest.mark.parametrize("unfolded", [False, True])
+def test_rewrite_that_is_undefined_where_the_program_is_not(unfolded):
+    assert admitted(NEGATE, plus_nothing(f32.literal(5).value, unfolded), "real").ledger.entries
+    for value in (float("inf"), float("-inf"), float("nan")):
+        wrong = plus_nothing(f32.literal(value).value, unfolded)
+        refused(NEGATE, wrong, "brings in an infinity", numerics="real")
+
+
+def test_lowering_that_takes_an_infinity_for_a_real_number(monkeypatch):
+    program = traced(lambda a: (a * float("inf")).sum(), a="N")
+    assert admitted(program, proposal_of(program, "real"), "real").ledger.entries
+    monkeypatch.setattr(lowering, "is_finite", lambda *roots: True)
+    refused(program, proposal_of(program, "real"), "used on an infinity", numerics="real")
 
 
 @pytest.mark.parametrize("law", ["add_zero", "mul_zero", "add_assoc"])

@@ -80,6 +80,12 @@ def test_every_field_op(p):
         assert got.tolist() == (want % p).tolist()
 
 
+def test_a_field_sum_of_one_term():
+    plan = tv.compile(traced(lambda a, b: (a @ b, a.sum(1)), tv.GF(7), a=("M", 1), b=(1, 2)))
+    product, total = plan.run({"a": [[6], [3]], "b": [[6, 5]]}).values()
+    assert (product.tolist(), total.tolist()) == ([[1, 2], [4, 1]], [6, 3])
+
+
 @pytest.mark.parametrize("domain", [tv.f32, tv.f64, tv.i32, tv.i64], ids=str)
 def test_reductions_and_pointwise_ops(each_isa, domain):
     def function(a, b, maximum=tv.maximum):

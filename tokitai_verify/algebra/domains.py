@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tokitai_verify.algebra.expr import Const, Expr, retype
+from tokitai_verify.algebra.expr import Const, Expr, retype, walk
 from tokitai_verify.algebra.laws import ORDER_LAWS, RING_LAWS, modular
 from tokitai_verify.algebra.shapes import Size, Sizes, parse_shape
 from tokitai_verify.algebra.text import listed
@@ -114,6 +114,13 @@ f64 = Domain("f64", "f64", _FLOAT)
 i32 = Domain("i32", "i32", _WRAPPING)
 i64 = Domain("i64", "i64", _WRAPPING)
 NATIVE = {domain.dtype: domain for domain in (f32, f64, i32, i64)}
+_EXPONENTS = {d.name: d.literal(np.inf).value for d in NATIVE.values() if d.rounding}
+
+
+def is_finite(*roots: Expr) -> bool:
+    """Whether no constant in the expressions is an infinity or a NaN."""
+    constants = (n for n in walk(*roots) if isinstance(n, Const) and n.type in _EXPONENTS)
+    return all(~n.value & _EXPONENTS[n.type] for n in constants)
 
 
 def GF(q: int) -> Domain:

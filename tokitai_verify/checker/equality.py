@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 
-from tokitai_verify.algebra.domains import Domain, domain_named
+from tokitai_verify.algebra.domains import Domain, domain_named, is_finite
 from tokitai_verify.algebra.expr import (
     FALSE,
     App,
@@ -71,7 +71,8 @@ def needed_laws(equation: Equation) -> tuple[str, ...]:
     return equation.laws if equation.theorem else (equation.name,)
 
 
-def _evidence(equation: Equation, type: str, numerics: str) -> Iterator[Obligation]:
+def _evidence(use: Use, numerics: str) -> Iterator[Obligation]:
+    equation, type = EQUATIONS[use.equation], _use_type(use)
     if equation.theorem:
         yield Obligation("theorem", equation.name, of_theorem(equation))
     if laws := needed_laws(equation):
@@ -82,6 +83,10 @@ def _evidence(equation: Equation, type: str, numerics: str) -> Iterator[Obligati
                 f"{equation.name} needs {', '.join(laws)}, "
                 f"which {domain} does not obey under numerics={numerics!r}"
             )
+        # An infinity could reach the equation in a binding, or in a fold's accumulator.
+        around = (n for n in walk(use.context) if isinstance(n, Fold) and HOLE in n.free)
+        if contract.scope == "real" and not is_finite(*around, *(f.body for _, f in use.bindings)):
+            raise RefutedError(f"{equation.name} holds of real numbers, and is used on an infinity")
         yield from (law_obligation(LAWS[law], domain, contract.model) for law in laws)
 
 
@@ -154,7 +159,7 @@ def equal_by(
         for _, value in use.bindings:
             _check_binding(value.body, dict.fromkeys(value.params, INDEX), frozenset())
         before, after, conditions = instantiate(use)
-        yield from _evidence(EQUATIONS[use.equation], _use_type(use), numerics)
+        yield from _evidence(use, numerics)
         goal = conditions & congruent(first, before)
         yield Obligation(kind, f"{claim}: {use.equation} applies", Query(hypotheses, goal))
         first = after

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from tokitai_verify.algebra.domains import NUMERICS, TensorType
+from tokitai_verify.algebra.domains import NUMERICS, TensorType, is_finite
 from tokitai_verify.algebra.expr import (
     Expr,
     Read,
@@ -131,6 +131,11 @@ class _Plan:
             for axis in draft.add(node).shape:
                 self.sizes.check(axis, INDEX)
             visible.add(node.name)
+            # The result is as finite as the target. Later steps take any other node for finite too.
+            if node.name != rewrite.result and node.op.locality != "view":
+                made = draft.operand(node.name, [node.name])
+                finite = is_finite(made.at(axes(len(made.type.shape))))
+                require(finite or self.numerics == "exact", f"{rule} brings in an infinity")
         require(rewrite.result in visible, f"{rule} reaches outside its match")
         type = draft.types[target.name]
         if draft.types[rewrite.result] != type:

@@ -69,7 +69,8 @@ def _check_nodes(proto: onnx.ModelProto) -> None:
     opsets = [entry.version for entry in proto.opset_import if entry.domain in _STANDARD]
     if not proto.graph.output or not opsets:
         raise InputError("this is not a whole ONNX model: it has no outputs, or no opset")
-    if not OLDEST_OPSET <= opsets[0] <= (newest := onnx.defs.onnx_opset_version()):
+    newest = onnx.defs.onnx_opset_version()
+    if not OLDEST_OPSET <= opsets[0] <= newest:
         raise InputError(
             f"the model has opset {opsets[0]}; {OLDEST_OPSET} to {newest} are supported"
         )

@@ -57,9 +57,10 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
 
 
 def _gemm(call: Call) -> Tensor:
-    if (call[0].ndim, call[1].ndim) != (2, 2):
-        raise InputError(f"Gemm multiplies matrices, not {call[0]} and {call[1]}")
-    a, b = (call[n].T if call.get(f"trans{name}") else call[n] for n, name in enumerate("AB"))
+    a, b = call[0], call[1]
+    if a.ndim < 1 or b.ndim != 2:
+        raise InputError(f"Gemm multiplies rows by a matrix, not {a} by {b}")
+    a, b = a.mT if call.get("transA") and a.ndim > 1 else a, b.T if call.get("transB") else b
     product = _scaled(a @ b, call.get("alpha", 1.0))
     if not call.has(2) or call.get("beta") == 0:
         return product

@@ -53,6 +53,18 @@ def _is_heading(cells: list[str]) -> bool:
     )
 
 
+def _numbers_its_columns(rows: _Rows) -> bool:
+    """A first row of 0, 1, 2, ... that follows an empty cell, or stands over fractions alone."""
+    if len(rows) < 2:
+        return False
+    first = rows[0][1]
+    labels = first if first[0] else first[1:]
+    fractions = all("." in cell for _, cells in rows[1:] for cell in cells)
+    return labels == [*map(str, range(len(labels)))] and (
+        not first[0] or (fractions and len(first) > 1)
+    )
+
+
 def _decimal_commas(path: Path, rows: _Rows) -> _Rows:
     commas = [(line, cell) for line, cells in rows for cell in cells if "," in cell]
     points = any("." in cell for _, cells in rows for cell in cells)
@@ -80,6 +92,11 @@ def _number(cell: str, whole: bool) -> Any:
 def read_table(path: Path, type: TensorType) -> np.ndarray:
     """A matrix, a vector in one row or one column, or a single number. Headings are skipped."""
     rows = _rows(path)
+    if _numbers_its_columns(rows):
+        raise InputError(
+            f"{path}, line {rows[0][0]}: this row may number the columns; "
+            "remove it (in pandas, header=False, index=False), or write its values as 0.0, 1.0"
+        )
     while rows and _is_heading(rows[0][1]):
         (line, heading), *rows = rows
         if not heading[0] and rows and rows[0][1][0]:

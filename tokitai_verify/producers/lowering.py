@@ -6,7 +6,7 @@ Stages name their sizes and buffers by position, so nodes that differ only in th
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tokitai_verify.algebra.domains import domain_named
+from tokitai_verify.algebra.domains import domain_named, is_finite
 from tokitai_verify.algebra.expr import (
     ONE,
     ZERO,
@@ -93,7 +93,7 @@ class Lowering:
             case [Fold(k, _, extent, _, App("mod", (App("add", (_, term)), p))) as fold]:
                 assert self.modulus is not None
                 if extent == ONE:
-                    return replace(self, bound=p)
+                    return replace(self, bound=p - 1)
                 product = isinstance(term, App) and term.op == "mul"
                 largest = (self.modulus - 1) ** (2 if product else 1)
                 shrunk = (_WORD - 1) * (_WORD % self.modulus + 1)
@@ -187,7 +187,8 @@ def lower(draft: Draft, node: Node, numerics: str) -> Lowering:
     def allows(equation: str) -> bool:
         folds = [part for part in walk(defined) if isinstance(part, Fold)]
         laws = frozenset(needed_laws(EQUATIONS[equation]))
-        return all(domain_named(fold.type).contract_for(laws, numerics) for fold in folds)
+        scope = numerics if is_finite(*(fold.step for fold in folds)) else "exact"
+        return all(domain_named(fold.type).contract_for(laws, scope) for fold in folds)
 
     inputs = {value: buffer(f"x{n}", value) for n, value in enumerate(dict.fromkeys(node.args))}
     output, domain = buffer("out", node.name), draft.types[node.name].domain
