@@ -14,7 +14,8 @@ JOB = """
 import numpy as np, tokitai_verify as tv
 for sign in (1, -1):
     plan = tv.compile(tv.program(lambda a: a * 3 + sign, a=tv.i32["N"]))
-    assert plan.run({"a": np.arange(99, dtype="i4")})["output"].tolist() == [3 * n + sign for n in range(99)]
+    got = plan.run({"a": np.arange(99, dtype="i4")})["output"]
+    assert got.tolist() == [3 * n + sign for n in range(99)]
 print(sum(not entry.cached for entry in plan.ledger.entries))
 """
 DIE = """
@@ -49,7 +50,7 @@ def test_a_kill_in_mid_write(own_cache):
 
 def test_a_second_process_proves_and_builds_nothing_and_survives_damage(own_cache):
     assert job().returncode == 0
-    forbid = "import tokitai_verify.runtime.toolchain as t, tokitai_verify.producers.planner as p; t._build = p.plan = None"
+    forbid = "import tokitai_verify as t; t.runtime.toolchain._build = t.producers.planner.plan = 0"
     second = job(forbid)
     assert second.stdout == "0\n", second.stderr
     for name in ("plans", "binaries"):

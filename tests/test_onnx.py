@@ -46,7 +46,8 @@ def test_the_standards_own_cases_for_the_supported_ops():
 
 
 def test_a_compiled_model_matches_onnx_runtime():
-    model = parsed("""g (float[N, 2, 3] x, float[4, 6] w, float[4] c) => (float[N, 1] y, int64[N] k) {
+    model = parsed("""g (float[N, 2, 3] x, float[4, 6] w, float[4] c)
+    => (float[N, 1] y, int64[N] k) {
         shape = Constant <value_ints = [0, -1]> ()
         axes = Constant <value = int64[1] {-1}> ()
         flat = Reshape(x, shape)
@@ -65,7 +66,8 @@ def test_a_compiled_model_matches_onnx_runtime():
 
 def test_axes_that_must_agree_become_guards():
     model = parsed(
-        "g (float[?, ?] a, float[P, 3] b, float[Q] c) => (float[?, ?] y) { p = MatMul(a, b) y = Add(p, c) }"
+        "g (float[?, ?] a, float[P, 3] b, float[Q] c) => (float[?, ?] y)"
+        "{ p = MatMul(a, b) y = Add(p, c) }"
     )
     plan = tv.compile(model, target="reference")
     assert plan.run({"a": [[1, 2]], "b": [[1] * 3] * 2, "c": [1] * 3})["y"].tolist() == [[4, 4, 4]]
@@ -118,7 +120,7 @@ def test_external_data(tmp_path):
     whole = tv.compile(DIGITS, target="reference").ledger.program
     assert tv.compile(tmp_path / "m.onnx", target="reference").ledger.program == whole
     (tmp_path / "m.data").unlink()
-    with pytest.raises(tv.InputError, match="m.data"):
+    with pytest.raises(tv.InputError, match=r"m\.data"):
         tv.compile(tmp_path / "m.onnx")
 
 

@@ -116,7 +116,7 @@ def test_declared_laws_hold_in_the_reference(domain):
 
 
 def test_a_false_law_is_caught():
-    with pytest.raises(tv.RefutedError, match="declares add_zero, which fails at x = -0.0"):
+    with pytest.raises(tv.RefutedError, match=r"declares add_zero, which fails at x = -0\.0"):
         modes.check_laws(
             Domain("f32", "f32", (Contract(frozenset({"add_zero"}), "exact", "ieee"),))
         )

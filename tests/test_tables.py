@@ -49,6 +49,8 @@ def test_infinities_and_nans(tmp_path):
         ("1,2\n3\n", tv.f64["M", "N"], "line 2: 1 values, and the first row has 2"),
         ("1,2\n3,\n", tv.f64["M", "N"], "line 2, column 2: '' is empty"),
         ("1,2x\n3,4\n", tv.f64["M", "N"], "line 1, column 2: '2x' is not a number"),
+        ("1,2\n#DIV/0!,4\n", tv.f64["M", "N"], "line 2, column 1: '#DIV/0!' is not a number"),
+        ("#N/A\n3\n", tv.f64["N"], "line 1, column 1"),
         ("NA\n3\n", tv.f64["N"], "line 1, column 1"),
         ("1\n\n3\n", tv.f64["N"], "line 2"),
         ("1,234;5\n", tv.f64["M", "N"], "decimals or thousands"),

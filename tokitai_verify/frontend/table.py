@@ -15,6 +15,9 @@ from tokitai_verify.errors import InputError
 
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?|inf|infinity|nan)", re.I | re.A)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_SPREADSHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
+_COMMENT = re.compile(rf"sep=|(?!{_SPREADSHEET_ERROR})#")
+_MISSING = re.compile(rf"{_SPREADSHEET_ERROR}|na|n/a|null|none", re.I)
 _Rows = list[tuple[int, list[str]]]
 
 
@@ -22,7 +25,7 @@ def _rows(path: Path) -> _Rows:
     """The rows that are not blank, each with its line number."""
     try:
         lines = path.read_text(encoding="utf-8-sig").replace("\N{MINUS SIGN}", "-").split("\n")
-        lines = ["" if line.startswith(("#", "sep=")) else line for line in lines]
+        lines = ["" if _COMMENT.match(line) else line for line in lines]
         ending = "".join([line.strip() for line in lines if line.strip()][-3:])
         delimiter = next((mark for mark in "\t;," if mark in ending), " ")
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -46,9 +49,8 @@ def _rows(path: Path) -> _Rows:
 def _is_heading(cells: list[str]) -> bool:
     """Words alone. A row with one mistyped number in it must be reported, not skipped."""
     words = [cell for cell in cells if cell]
-    missing = ("na", "n/a", "null", "none")
     return all(
-        re.match(r"\W*[^\W\d]", w) and not _NUMBER.fullmatch(w) and w.lower() not in missing
+        re.match(r"\W*[^\W\d]", w) and not _NUMBER.fullmatch(w) and not _MISSING.fullmatch(w)
         for w in words
     )
 
