@@ -51,4 +51,16 @@ theorem matmul_transpose (R : Type) (zero : R) (add mul : R → R → R) (fma : 
   rw [dot_eq_sum fma_def, dot_eq_sum fma_def]
   exact sum_congr fun _ _ => mul_comm ..
 
+/-- Dot products taken in a twin representation rely on this: if `from_twin` carries zero and each
+multiply-add back, it carries the whole sum back. It keeps the order of the additions. -/
+theorem dot_in_twin (R : Type) (zero : R) (from_twin to_twin : R → R)
+    (fma twin_fma : R → R → R → R) (twin_zero : from_twin zero = zero)
+    (twin_step : ∀ x y z, from_twin (twin_fma (to_twin x) (to_twin y) z) = fma x y (from_twin z))
+    (K : Nat) (a b : Nat → R) :
+    dot zero fma K a b
+      = from_twin (dot zero twin_fma K (fun k => to_twin (a k)) fun k => to_twin (b k)) := by
+  induction K with
+  | zero => exact twin_zero.symm
+  | succ K ih => exact (congrArg (fma (a K) (b K)) ih).trans (twin_step ..).symm
+
 end Tokitai
