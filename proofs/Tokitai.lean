@@ -6,3 +6,6 @@ import Tokitai.Matmul
 import Tokitai.Modular
 import Tokitai.Flatten
 import Tokitai.Rounding
+import Tokitai.Residues
+import Tokitai.Strassen
+import Tokitai.Valuations

@@ -7,8 +7,10 @@ import tempfile
 import pytest
 from hypothesis import settings
 
-import tokitai_verify as tv
+from tokitai_verify.checker.obligation import Obligation
+from tokitai_verify.checker.statements import catalogue
 from tokitai_verify.provers import lean_install
+from tokitai_verify.provers.discharge import Effort, discharge
 from tokitai_verify.source import isa
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -23,15 +25,26 @@ def pytest_configure(config):
     os.environ["TOKITAI_NO_INSTALL"] = os.environ["TOKITAI_REQUIRE_LEAN"] = "1"
     config.add_cleanup(lambda: shutil.rmtree(cache))
     # Replay the library once, before the workers start.
-    tv.compile(tv.program(lambda x: x, x=tv.f32[1]))
+    discharge([Obligation("theorem", "", statement) for statement in catalogue()], Effort())
 
 
-@pytest.fixture(params=list(isa.ISAS))
-def each_isa(request, monkeypatch):
+def _chosen(request, monkeypatch):
     if isa.ISAS[request.param] not in isa.available():
         pytest.skip(f"this processor has no {request.param}")
     monkeypatch.setenv("TOKITAI_ISA", request.param)
     return isa.ISAS[request.param]
+
+
+@pytest.fixture(params=["avx512", "avx2", "portable"])
+def each_isa(request, monkeypatch):
+    """Each width of vector."""
+    return _chosen(request, monkeypatch)
+
+
+@pytest.fixture(params=list(isa.ISAS))
+def every_isa(request, monkeypatch):
+    """Those with instructions for exact arithmetic too."""
+    return _chosen(request, monkeypatch)
 
 
 @pytest.fixture

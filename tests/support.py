@@ -1,3 +1,5 @@
+import math
+import random
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +18,11 @@ def traced(function, domain=tv.f32, **shapes):
 
 
 def draw(plan, sizes, seed=0, kind=samples.ordinary):
-    random, inputs = np.random.default_rng(seed), {}
+    generator, inputs = np.random.default_rng(seed), {}
     for name, type in plan.inputs.items():
         shape = tuple(sizes[n.name[1:]] if n.free else n.value for n in type.shape)
-        modulus = [type.domain.modulus] * (kind is not samples.small_integers)
-        inputs[name] = kind(random, type.domain.dtype, shape, *modulus)
+        modulus = [type.domain.size] * (kind is not samples.small_integers)
+        inputs[name] = kind(generator, type.domain.dtype, shape, *modulus)
     return inputs
 
 
@@ -40,3 +42,11 @@ def layer(a, b, c):
 
 MATMUL = traced(lambda a, b: a @ b, a="MK", b="KN")
 LAYER = traced(layer, a="MK", b="KN", c="N")
+
+
+def integers(below, *shape, seed=0):
+    """Python integers from 0 to `below` - 1."""
+    draws = random.Random(seed)
+    return np.array([draws.randrange(below) for _ in range(math.prod(shape))], object).reshape(
+        shape
+    )

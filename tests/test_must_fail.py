@@ -8,8 +8,9 @@ from support import MATMUL, traced
 import tokitai_verify as tv
 from tokitai_verify.admission import admit
 from tokitai_verify.algebra.domains import f32
+from tokitai_verify.algebra.equations import HOLE, Use
 from tokitai_verify.algebra.expr import TRUE, ZERO, Const, Function, Read, Var, apply, minimum
-from tokitai_verify.algebra.laws import HOLE, LAWS, Use
+from tokitai_verify.algebra.laws import LAWS
 from tokitai_verify.algebra.types import INTEGER
 from tokitai_verify.checker.equality import law_obligation
 from tokitai_verify.checker.proposal import Launch, Proposal, Rewrite

@@ -37,7 +37,7 @@ def kernels_for(schedule_isa):
     return found
 
 
-@pytest.fixture(scope="module", params=list(isa.ISAS))
+@pytest.fixture(scope="module", params=["avx512gfni", "avx2", "portable"])
 def built(request):
     """A schedule that this processor lacks the instructions for still runs, in portable ones."""
     scheduled = isa.ISAS[request.param]
@@ -137,7 +137,7 @@ def sanitized(kernels, folder, shortened=0):
     return done, len(calls)
 
 
-@pytest.mark.parametrize("scheduled", isa.ISAS.values(), ids=list(isa.ISAS))
+@pytest.mark.parametrize("scheduled", [isa.GFNI, isa.AVX2, isa.PORTABLE], ids=lambda i: i.name)
 def test_clean_under_the_address_and_undefined_behaviour_sanitizers(scheduled, tmp_path):
     done, calls = sanitized(kernels_for(scheduled), tmp_path)
     assert (done.returncode, done.stderr, done.stdout.count("ran")) == (0, "", calls)
@@ -149,18 +149,27 @@ def test_the_sanitizer_would_notice_one_byte(tmp_path):
 
 
 def whole_table(chosen):
+    """Each operator of each type as a scalar and at a register's width, and each cast."""
     found = set()
-    for row in instructions.TABLE:
-        for type in row.types.split():
-            if row.op in (*MACHINE[type].operators, "load", "store", "splat", "bits", "cast"):
-                results = {"above": ["i64"], "choose": ["f32", "i64"], "cast": ["n8", "n64"]}.get(
-                    row.op, [type]
-                )
-                lanes = (1, min(16, chosen.vector_bytes // MACHINE[type].dtype.itemsize))
-                if row.op != "cast" or MACHINE[type].bounded:
-                    found |= {
-                        Instruction(row.op, type, result, n) for result in results for n in lanes
-                    }
+    for type, machine in MACHINE.items():
+        for op in (
+            *machine.operators,
+            "load",
+            "store",
+            "splat",
+            "bits",
+            *["cast"] * machine.bounded,
+        ):
+            results = {
+                "above": ["i64"],
+                "choose": ["f32", "i64"],
+                "cast": ["n8", "n16", "n32", "n64"],
+            }
+            for result in results.get(op, [type]) if op != "choose" or type == "i64" else ():
+                widest = max(MACHINE[each].dtype.itemsize for each in (type, result))
+                found |= {
+                    Instruction(op, type, result, n) for n in (1, chosen.vector_bytes // widest)
+                }
     head = print_c([], chosen).text + "#include <immintrin.h>\n" * bool(chosen.features)
     typedefs = {name: text for each in found for name, text in each.typedefs().items()}
     text = "\n".join(
@@ -169,15 +178,13 @@ def whole_table(chosen):
     return Source(text + "\n", (), tuple(sorted(found)), chosen)
 
 
-def test_every_row_of_the_table_agrees_with_the_hardware(each_isa):
-    source = whole_table(each_isa)
-    probes.load_tested(source)
-    used = {instruction.row(each_isa) for instruction in source.instructions}
-    assert used >= {
-        row
-        for row in instructions.TABLE
-        if row.feature and row.vector_bytes == each_isa.vector_bytes
-    }
+def test_the_table_agrees_with_the_hardware(every_isa):
+    probes.load_tested(whole_table(every_isa))
+
+
+def test_that_covers_every_row():
+    used = {i.row(each) for each in isa.ISAS.values() for i in whole_table(each).instructions}
+    assert [row for row in instructions.TABLE if row not in used] == []
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs an x86 compiler")

@@ -1,41 +1,70 @@
 """Tokitai: a verified kernel compiler. The public interface is `__all__`; see `docs/api.md`."""
 
-from tokitai_verify.algebra.domains import GF, Domain, f32, f64, i32, i64
+from tokitai_verify.algebra.domains import Domain, f32, f64, i32, i64
+from tokitai_verify.algebra.exact import GF, QQ, ZZ, Qp, Zmod, Zp, boolean, max_plus, min_plus
 from tokitai_verify.algebra.shapes import Size
-from tokitai_verify.eager import matmul
 from tokitai_verify.errors import (
     InputError,
     RefutedError,
+    SingularError,
     TokitaiError,
     ToolchainError,
     UnprovedError,
 )
 from tokitai_verify.frontend.tensor import Tensor, maximum, relu
 from tokitai_verify.frontend.tracer import Program, program
+from tokitai_verify.functions import (
+    det,
+    inv,
+    matmul,
+    null_space,
+    pluq,
+    rank,
+    solve,
+    valuation_sparse_matmul,
+)
 from tokitai_verify.ledger import Ledger
+from tokitai_verify.padic.array import Padic
 from tokitai_verify.plan import Plan, compile, load_plan
 
 __all__ = [
     "GF",
+    "QQ",
+    "ZZ",
     "Domain",
     "InputError",
     "Ledger",
+    "Padic",
     "Plan",
     "Program",
+    "Qp",
     "RefutedError",
+    "SingularError",
     "Size",
     "Tensor",
     "TokitaiError",
     "ToolchainError",
     "UnprovedError",
+    "Zmod",
+    "Zp",
+    "boolean",
     "compile",
+    "det",
     "f32",
     "f64",
     "i32",
     "i64",
+    "inv",
     "load_plan",
     "matmul",
+    "max_plus",
     "maximum",
+    "min_plus",
+    "null_space",
+    "pluq",
     "program",
+    "rank",
     "relu",
+    "solve",
+    "valuation_sparse_matmul",
 ]

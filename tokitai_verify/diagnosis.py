@@ -80,16 +80,16 @@ def _replay_plan(
             domain = graph.types[node.name].domain
             shape = tuple(evaluate(axis, sizes) for axis in graph.types[node.name].shape)
             if isinstance(node.op, Input):
-                values[node.name] = awkward(random, domain.dtype, shape, domain.modulus, share)
+                values[node.name] = awkward(random, domain.dtype, shape, domain.size, share)
             elif isinstance(node.op, Constant):
                 values[node.name] = model.constants[node.op.digest]
             elif node.op.locality == "view":
                 values[node.name] = values[node.args[0]].reshape(shape)
             else:
-                used = derivation.variant(node.name, sizes)
-                given = [evaluate(size, sizes) for size in used.sizes]
-                inputs, cut = [values[arg] for arg in used.args], boxes(used.kernel, given, 1)
-                values[node.name] = interpret(used.kernel, given, inputs, cut)
+                for name, _, used in derivation.passes(node.name, sizes):
+                    given = [evaluate(size, sizes) for size in used.sizes]
+                    inputs, cut = [values[arg] for arg in used.args], boxes(used.kernel, given, 1)
+                    values[name] = interpret(used.kernel, given, inputs, cut)
         arrays = {label: values[node.name] for label, node in graph.inputs.items()}
         results = {label: values[name] for label, name in graph.outputs}
         cross_check(model, arrays, sizes, results, numerics)

@@ -9,6 +9,10 @@ class InputError(TokitaiError):
     """A program, file, array or option is not valid."""
 
 
+class SingularError(InputError):
+    """A linear system has no solution, or more than one, or too few digits to tell."""
+
+
 class RefutedError(TokitaiError):
     """An obligation is false, or a result disagrees with the reference."""
 

@@ -10,8 +10,9 @@ from tokitai_verify.admission import Admitted
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.expr import App, Expr, Var
 from tokitai_verify.algebra.indices import evaluate
-from tokitai_verify.algebra.laws import LAWS
-from tokitai_verify.algebra.types import from_bits
+from tokitai_verify.algebra.laws import LAWS, TWIN_LAWS
+from tokitai_verify.algebra.text import text
+from tokitai_verify.algebra.types import CARRIER, from_bits
 from tokitai_verify.checker.obligation import Query
 from tokitai_verify.checker.statements import Statement, binding_file
 from tokitai_verify.errors import RefutedError
@@ -35,7 +36,9 @@ def includes(mode: str, other: str) -> bool:
 
 
 def _spelled(statement: Query | Statement) -> str:
-    return str(script(statement)) if isinstance(statement, Query) else statement.text
+    if isinstance(statement, Statement):
+        return statement.text
+    return text(statement.goal) if statement.theory == "finite" else str(script(statement))
 
 
 def with_statements(admitted: Admitted) -> Ledger:
@@ -51,7 +54,7 @@ def exported_proofs(admitted: Admitted) -> dict[str, str]:
     for number, obligation in enumerate(admitted.derivation.obligations):
         if isinstance(obligation.statement, Statement):
             theorems.append(obligation.statement)
-        else:
+        elif obligation.statement.theory != "finite":
             head = f"; {obligation.claim!a}\n; Expected: sat, then unsat.\n"
             files[f"{number:04}-{obligation.kind}.smt2"] = head + _spelled(obligation.statement)
     return files | {"Binding.lean": binding_file(tuple(theorems))}
@@ -62,8 +65,8 @@ def check_invariants(graph: Graph, sizes: Mapping[str, int], results: Arrays) ->
     nodes, tested = {node.name: node for node in graph.nodes}, []
     for label, name in graph.outputs:
         node, result, found = nodes[name], results[label], {}
-        if modulus := graph.types[name].domain.modulus:
-            found["every element is reduced"] = bool((result < modulus).all())
+        if size := graph.types[name].domain.size:
+            found["every element is reduced"] = bool((result < size).all())
         if node.op.invariant:
             shapes = [tuple(evaluate(n, sizes) for n in graph.types[a].shape) for a in node.args]
             found[node.op.invariant] = node.op.holds(result, shapes)
@@ -100,7 +103,7 @@ def corpus(graph: Graph) -> Iterator[Arrays]:
         yield _inputs(
             graph,
             sizes,
-            lambda d, shape, p=share: samples.awkward(random, d.dtype, shape, d.modulus, p),
+            lambda d, shape, p=share: samples.awkward(random, d.dtype, shape, d.size, p),
         )
 
 
@@ -111,6 +114,8 @@ def check_laws(domain: Domain) -> int:
     A law of the reals is tested on small integers, where floats do not round.
     """
     random, numbers, shape = np.random.default_rng(0), exact_arithmetic(domain), (_LAW_SAMPLES,)
+
+    one = App("one", (), CARRIER)
 
     def value(node: Expr, given: Arrays) -> Any:
         if isinstance(node, Var):
@@ -125,7 +130,7 @@ def check_laws(domain: Domain) -> int:
             "neg": numbers.negative,
             "max": numbers.maximum,
             "fma": lambda a, b, c: numbers.matmul(
-                np.stack([c, a], -1)[:, None], np.stack([np.ones_like(b), b], -1)[..., None]
+                np.stack([c, a], -1)[:, None], np.stack([value(one, given), b], -1)[..., None]
             ).ravel(),
         }
         return meanings[node.op](*(value(arg, given) for arg in node.args))
@@ -133,16 +138,16 @@ def check_laws(domain: Domain) -> int:
     for contract in domain.contracts:
         exact = contract.scope == "exact"
         given = {
-            name: samples.awkward(random, domain.dtype, shape, domain.modulus)
+            name: samples.awkward(random, domain.dtype, shape, domain.size)
             if exact
             else samples.small_integers(random, domain.dtype, shape)
             for name in "xyz"
         }
-        for name in sorted(contract.laws):
+        for name in sorted(contract.laws - TWIN_LAWS):
             left, right = (value(side, given) for side in (LAWS[name].left, LAWS[name].right))
             if (
                 wrong := np.flatnonzero(~(same_bits(left, right) if exact else left == right))
             ).size:
                 at = ", ".join(f"{x} = {given[x][wrong[0]]}" for x in sorted(LAWS[name].left.free))
                 raise RefutedError(f"{domain} declares {name}, which fails at {at}")
-    return sum(len(contract.laws) for contract in domain.contracts)
+    return sum(len(contract.laws - TWIN_LAWS) for contract in domain.contracts)

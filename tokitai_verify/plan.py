@@ -44,6 +44,8 @@ class Options:
     threads: int | None = None
     mode: str = "fast"
     effort: Effort = field(default_factory=Effort)
+    scale: str | None = None
+    """One of `variants.SCALES`, if the calls are known to be of it. It affects speed alone."""
 
     def __post_init__(self) -> None:
         if self.target in ("cuda", "hip"):
@@ -180,7 +182,9 @@ class Plan:
 
 def _proposal(model: Model, options: Options) -> Proposal | None:
     options.effort.progress("planning", 0, 0)
-    return propose(model.graph, options.numerics, isa.chosen()) if options.target == "cpu" else None
+    if options.target != "cpu":
+        return None
+    return propose(model.graph, options.numerics, isa.chosen(), options.scale)
 
 
 def is_saved_plan(program: Any) -> bool:

@@ -1,11 +1,14 @@
 """A caller's values as an array of a domain."""
 
-from numbers import Integral
+from collections.abc import Callable
+from fractions import Fraction
+from numbers import Integral, Rational
 from typing import Any
 
 import numpy as np
 
 from tokitai_verify.algebra.domains import Domain
+from tokitai_verify.algebra.exact import Semiring
 from tokitai_verify.errors import InputError
 
 
@@ -16,32 +19,38 @@ def as_array(values: Any, what: str) -> np.ndarray:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{what} is not an array: {error}") from error
-    if array.dtype.kind == "f" and isinstance(values, list | tuple):
+    if array.dtype.kind == "f" and isinstance(values, list | tuple) and array.size:
         # NumPy rounds a list of integers that fit no single integer dtype.
         whole = np.array(values, object)
-        if array.size and np.abs(array).max() >= 2.0**63 and _all_integers(whole):
-            return whole
+        return whole if _all_integers(whole) else array
     return array
 
 
 def _all_integers(array: np.ndarray) -> bool:
-    return all(isinstance(element, Integral) for element in array.flat)
+    return all(issubclass(kind, Integral | np.bool_) for kind in set(map(type, array.flat)))
+
+
+def is_integral(array: np.ndarray) -> bool:
+    return array.dtype.kind in "iub" or (array.dtype == object and _all_integers(array))
 
 
 def in_domain(values: Any, domain: Domain, what: str) -> np.ndarray:
     """A row-major, aligned array in the domain's storage. It is copied only if it has to be.
 
     An array must have the domain's dtype, for no rounding or wrapping happens unasked. Python
-    numbers and lists take the domain. Any integers serve for GF(p), and are reduced.
+    numbers and lists take the domain. Any integers serve for an exact domain, and are reduced.
     """
     array, dtype = as_array(values, what), domain.dtype
     plain = type(values) in (int, float, bool, list, tuple)
-    whole = array.dtype.kind in "iub" or (array.dtype == object and _all_integers(array))
-    whole = whole or (plain and not array.size)
-    if domain.modulus:
+    whole = is_integral(array) or (plain and not array.size)
+    if dtype == np.object_ and not domain.size:
+        return _unbounded(array, domain, whole, what)
+    if domain.size:
         if not whole:
             raise InputError(f"{what} holds {array.dtype}, and {domain} takes integers alone")
-        array = _reduced(array, domain.modulus)
+        array = _reduced(array, domain, domain.size)
+    elif isinstance(domain, Semiring) and (whole or array.dtype.kind in "fO"):
+        array = _weights(array, what)
     elif plain and (whole or (domain.rounding and array.dtype.kind == "f")):
         try:
             with np.errstate(over="raise"):
@@ -53,8 +62,53 @@ def in_domain(values: Any, domain: Domain, what: str) -> np.ndarray:
     return np.require(array, dtype, ("C", "A"))
 
 
-def _reduced(array: np.ndarray, modulus: int) -> Any:
-    if not array.size or (int(array.min()) >= 0 and int(array.max()) < modulus):
+def each(function: Callable[..., Any], *arrays: Any) -> np.ndarray:
+    """A function of Python numbers, applied to every element."""
+    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
+
+
+def python_integers(array: np.ndarray) -> np.ndarray:
+    """Unlike NumPy's own integers, which an array of objects may hold, these never wrap."""
+    return array.astype(object) if array.dtype.kind in "iu" else each(int, array)
+
+
+def _unbounded(array: np.ndarray, domain: Domain, whole: bool, what: str) -> np.ndarray:
+    if not domain.is_field:
+        if not whole:
+            raise InputError(f"{what} holds {array.dtype}, and {domain} takes integers alone")
+        return python_integers(array)
+    if not whole and not all(isinstance(element, Rational) for element in array.flat):
+        raise InputError(f"{what} holds {array.dtype}, and {domain} takes integers and Fractions")
+    exact = python_integers(array) if whole else array
+    return each(lambda x: Fraction(int(x.numerator), int(x.denominator)), exact)
+
+
+def _weights(array: np.ndarray, what: str) -> np.ndarray:
+    """Integers are taken only where the sum of two is still exact in a double."""
+    if array.dtype.kind == "f" and array.itemsize <= 8:
         return array
-    wide = {"u": np.uint64, "i": np.int64}.get(array.dtype.kind, object)
-    return array.astype(wide) % modulus
+    for element in array.flat if array.dtype.kind in "fO" else _extremes(array):
+        if not isinstance(element, float) and not (
+            isinstance(element, Integral) and abs(int(element)) <= 2**52
+        ):
+            raise InputError(f"{what} holds {element!r}; use doubles, or integers up to 2^52")
+    return array
+
+
+def _extremes(array: np.ndarray) -> tuple[int, ...]:
+    return (int(array.min()), int(array.max())) if array.size else ()
+
+
+def _reduced(array: np.ndarray, domain: Domain, size: int) -> Any:
+    if array.dtype.kind == "O":
+        array = python_integers(array)
+        return np.asarray(array % size if domain.modulus else each(domain.element, array), object)
+    # Read as unsigned, a negative number lies above every other, so one pass finds both faults.
+    bits = 8 * array.itemsize - (array.dtype.kind == "i")
+    unsigned = array.view(array.dtype.str.replace("i", "u"))
+    if not array.size or int(unsigned.max()) < min(size, 2**bits):
+        return array.astype(np.uint8) if array.dtype.kind == "b" else array
+    if domain.modulus and size < 2**63:
+        return array.astype(np.uint64 if array.dtype.kind == "u" else np.int64) % size
+    distinct, places = np.unique(array, return_inverse=True)
+    return _reduced(distinct.astype(object), domain, size)[places].reshape(array.shape)

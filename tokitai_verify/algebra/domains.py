@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import math
-import operator
-import re
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from tokitai_verify.algebra.expr import Const, Expr, retype, walk
-from tokitai_verify.algebra.laws import ORDER_LAWS, RING_LAWS, modular
+from tokitai_verify.algebra.expr import App, Const, Expr, walk
+from tokitai_verify.algebra.laws import ORDER_LAWS, RING_LAWS
 from tokitai_verify.algebra.shapes import Size, Sizes, parse_shape
 from tokitai_verify.algebra.text import listed
-from tokitai_verify.algebra.types import INTEGER, MACHINE, to_bits
+from tokitai_verify.algebra.types import MACHINE, to_bits
 from tokitai_verify.errors import InputError
 
 NUMERICS = ("real", "exact")
-MODULUS_LIMIT = 2**31
 
 
 @dataclass(frozen=True)
@@ -30,31 +25,57 @@ class Contract:
     scope: str
     """`exact` if results keep their bits; `real` if they are equal over the reals alone."""
     model: str
-    """Where the evidence is sought: z3's `ieee`, `real` or `wrap` theory, or Lean's `modular`."""
+    """Where the evidence is sought: z3's `ieee`, `real` or `wrap` theory, Lean's `modular`, or
+    `finite` enumeration. A domain that no kernel holds has its laws `tested`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Domain:
     """A kind of number. Index one with sizes to get a tensor type: `f32["M", 64]`."""
 
     name: str
     storage: str
+    """The machine type of its elements. If it is empty, only the eager functions take it."""
     contracts: tuple[Contract, ...]
     modulus: int | None = None
+    is_field: bool = False
 
     def __repr__(self) -> str:
         return self.name
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Domain) and self.name == other.name
 
     def __hash__(self) -> int:
         return hash(self.name)
 
     def __getitem__(self, shape: int | str | Size | tuple[int | str | Size, ...]) -> TensorType:
+        if not self.storage:
+            raise InputError(
+                f"a program cannot hold {self}; tv.matmul, tv.solve and the like take it"
+            )
         return TensorType(self, *parse_shape(shape if isinstance(shape, tuple) else (shape,)))
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The dtype of this domain's arrays."""
-        return MACHINE[self.storage].dtype
+        if self.storage:
+            return MACHINE[self.storage].dtype
+        return np.min_scalar_type(self.size - 1) if self.size else np.dtype(object)
+
+    @property
+    def size(self) -> int | None:
+        """If the elements are the integers from 0 up to some number, that number."""
+        return self.modulus
+
+    def element(self, number: int) -> int:
+        """In a domain that has a `size`, the element for which any integer stands."""
+        assert self.modulus is not None
+        return number % self.modulus
+
+    @property
+    def subtracts(self) -> bool:
+        return self.contract_for(frozenset({"neg_neg"}), "exact") is not None
 
     @property
     def ordered(self) -> bool:
@@ -84,12 +105,9 @@ class Domain:
             return self.literal(-np.inf if self.rounding else np.iinfo(self.dtype).min)
         return self.literal({"zero": 0, "one": 1}[name])
 
-    def represent(self, definition: Expr) -> Expr:
-        """A definition with this domain's operators spelled out on what is stored."""
-        if self.modulus is None:
-            return definition
-        modulus = Const(self.modulus, INTEGER)
-        return retype(definition, self.name, INTEGER, lambda node: modular(node, modulus))
+    def spelled(self, node: App) -> Expr:
+        """One of this domain's operators, in those of its storage."""
+        return node
 
 
 @dataclass(frozen=True)
@@ -121,32 +139,3 @@ def is_finite(*roots: Expr) -> bool:
     """Whether no constant in the expressions is an infinity or a NaN."""
     constants = (n for n in walk(*roots) if isinstance(n, Const) and n.type in _EXPONENTS)
     return all(~n.value & _EXPONENTS[n.type] for n in constants)
-
-
-def GF(q: int) -> Domain:
-    """The field with `q` elements, for a prime below 2^31."""
-    try:
-        order = operator.index(q)
-    except TypeError:
-        raise InputError(f"GF needs an integer, not {q!r}") from None
-    if not 2 <= order < MODULUS_LIMIT:
-        raise InputError("GF(q) is supported for primes q with 2 <= q < 2^31")
-    return _prime_field(order)
-
-
-@cache
-def _prime_field(p: int) -> Domain:
-    if factor := next((d for d in range(2, math.isqrt(p) + 1) if p % d == 0), None):
-        raise InputError(f"GF({p}) is not supported: {p} is not prime, as {factor} divides it")
-    storage = "n8" if p <= 2**8 else "n16" if p <= 2**16 else "n32"
-    return Domain(f"GF({p})", storage, (Contract(RING_LAWS, "exact", "modular"),), p)
-
-
-@cache
-def domain_named(name: str) -> Domain:
-    if field := re.fullmatch(r"GF\(([1-9][0-9]{0,9})\)", name):
-        return GF(int(field[1]))
-    for domain in NATIVE.values():
-        if domain.name == name:
-            return domain
-    raise InputError(f"there is no domain {name!r}")

@@ -1,55 +1,20 @@
-"""Laws, which a domain obeys, and theorems, which follow from laws.
-
-Each is an equation between expressions. The provers are given these very objects, and the
-checker instantiates these very objects, so a statement cannot drift from its use.
-"""
+"""Laws, which a domain obeys, and theorems, which follow from laws."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from tokitai_verify.algebra.congruences import CONGRUENCES
+from tokitai_verify.algebra.equations import Equation
 from tokitai_verify.algebra.expr import (
-    ZERO,
     App,
     Const,
     Expr,
-    Function,
     Read,
     Var,
     apply,
-    equal,
     fold,
-    select,
 )
 from tokitai_verify.algebra.types import CARRIER, INTEGER
-
-
-@dataclass(frozen=True)
-class Equation:
-    """`left = right` for all values of the variables and tensors in it. Indices are natural."""
-
-    name: str
-    left: Expr
-    right: Expr
-    theorem: str | None = None
-    """The Lean theorem that proves it. A law has none: each domain brings its own evidence."""
-    laws: tuple[str, ...] = ()
-    """The laws that the theorem assumes."""
-    conditions: tuple[Expr, ...] = ()
-
-
-@dataclass(frozen=True)
-class Use:
-    """A producer's witness that an equation applies at one place in an expression."""
-
-    equation: str
-    context: Expr
-    """The whole expression, with `Var(HOLE)` where one side of the equation stands."""
-    bindings: tuple[tuple[str, Function], ...]
-    """What each variable and tensor of the equation stands for."""
-    backwards: bool = False
-
-
-HOLE = "hole"
+from tokitai_verify.algebra.words import signed
 
 _x, _y, _z = (Var(name, CARRIER) for name in "xyz")
 _zero, _one, _lowest = (App(name, (), CARRIER) for name in ("zero", "one", "lowest"))
@@ -79,9 +44,25 @@ _LAWS = (
     Equation("max_lowest", _max(_x, _lowest), _x),
     Equation("max_again", _max(_max(_x, _y), _y), _max(_x, _y)),
 )
-LAWS = {law.name: law for law in _LAWS}
+
+
+def _twin_fma(x: Expr, y: Expr, z: Expr) -> Expr:
+    return apply("twin_fma", apply("to_twin", x), apply("to_twin", y), z)
+
+
+# A field may have an isomorphic twin in which the hardware multiplies.
+_TWIN_LAWS = (
+    Equation("twin_zero", apply("from_twin", _zero), _zero),
+    Equation(
+        "twin_step",
+        apply("from_twin", _twin_fma(_x, _y, _z)),
+        apply("fma", _x, _y, apply("from_twin", _z)),
+    ),
+)
+LAWS = {law.name: law for law in (*_LAWS, *_TWIN_LAWS)}
 ORDER_LAWS = frozenset(name for name in LAWS if name.startswith("max_"))
-RING_LAWS = frozenset(LAWS) - ORDER_LAWS
+TWIN_LAWS = frozenset(law.name for law in _TWIN_LAWS)
+RING_LAWS = frozenset(LAWS) - ORDER_LAWS - TWIN_LAWS
 
 
 def _at(name: str, *index: Expr, type: str = CARRIER) -> Expr:
@@ -114,19 +95,6 @@ def _in_lanes(
     return Equation(name, fold("k", _K, start, step), with_tail, theorem, laws, (_W > 0,))
 
 
-def _delayed_reduction() -> Equation:
-    """A sum mod p need only be shrunk every D terms, by folding its high digit base B."""
-    p, base, delay = Var("p", INTEGER), Var("B", INTEGER), Var("D")
-    zero = Const(0, INTEGER)
-
-    def lazy(k: Expr, acc: Expr) -> Expr:
-        shrunk = acc // base * (base % p) + acc % base
-        return select(equal(k % delay, ZERO), shrunk, acc) + _at("f", k, type=INTEGER)
-
-    eager = fold("k", _K, zero, lambda k, acc: (acc + _at("f", k, type=INTEGER)) % p)
-    return Equation("delayed_reduction", eager, fold("k", _K, zero, lazy) % p, "delayed_reduction")
-
-
 _SUMS = ("add_assoc", "add_comm", "add_zero")
 _a, _b, _c = _vector("a"), _vector("b"), _vector("c")
 
@@ -148,7 +116,6 @@ _THEOREMS = (
         "add",
         lambda k, acc: apply("fma", _a(k), _b(k), acc),
     ),
-    _delayed_reduction(),
     Equation(
         "matmul_assoc",
         _dot("l", _L, lambda m: _dot("k", _K, _a, lambda k: _at("b", k, m)), _c),
@@ -170,8 +137,15 @@ _THEOREMS = (
         "matmul_transpose",
         ("mul_comm", "fma_def"),
     ),
+    Equation(
+        "dot_in_twin",
+        _dot("k", _K, _a, _b),
+        apply("from_twin", fold("k", _K, _zero, lambda k, acc: _twin_fma(_a(k), _b(k), acc))),
+        "dot_in_twin",
+        ("twin_zero", "twin_step"),
+    ),
 )
-THEOREMS = {theorem.name: theorem for theorem in _THEOREMS}
+THEOREMS = {theorem.name: theorem for theorem in (*_THEOREMS, *CONGRUENCES)}
 EQUATIONS = LAWS | THEOREMS
 
 
@@ -192,6 +166,8 @@ def modular(node: Expr, modulus: Expr) -> Expr:
             return x * y % modulus
         case App("fma", (x, y, z)):
             return (z + x * y) % modulus
+        case App("signed", (x,)):
+            return signed(x) % modulus
     raise ValueError(f"residues have no operator {node.head()}")
 
 

@@ -30,17 +30,26 @@ class MachineType:
 
 
 _ORDERED_RING = frozenset({"add", "sub", "mul", "neg", "fma", "max", "above", "choose"})
-_NATURAL = frozenset({"add", "sub", "mul", "mul32", "div", "mod"})
+_NATURAL = frozenset({"add", "sub", "mul", "div", "mod", "trim"})
+_WORD = _NATURAL | {"mul_high", "dot4", "dot4_wrap"}
+_LONG = _NATURAL | {"mul32", "add_mod", "mul_mod", "fma_mod"}
+_BITS = frozenset({"bit_and", "bit_or", "bit_xor", "mul_aes", "mul_poly"})
+
+ARITY = {"cast": 1, "neg": 1, "fma_mod": 4} | dict.fromkeys(
+    ("fma", "choose", "dot4", "dot4_wrap", "add_mod", "mul_mod", "mul_poly"), 3
+)
+"""Every other operator takes two operands."""
 
 MACHINE = {
     "f32": MachineType(np.dtype(np.float32), _ORDERED_RING),
-    "f64": MachineType(np.dtype(np.float64), _ORDERED_RING),
+    "f64": MachineType(np.dtype(np.float64), _ORDERED_RING | {"min"}),
     "i32": MachineType(np.dtype(np.int32), _ORDERED_RING),
     "i64": MachineType(np.dtype(np.int64), _ORDERED_RING),
     "n8": MachineType(np.dtype(np.uint8), frozenset(), bounded=True),
     "n16": MachineType(np.dtype(np.uint16), frozenset(), bounded=True),
-    "n32": MachineType(np.dtype(np.uint32), frozenset(), bounded=True),
-    "n64": MachineType(np.dtype(np.uint64), _NATURAL, bounded=True),
+    "n32": MachineType(np.dtype(np.uint32), _WORD, bounded=True),
+    "n64": MachineType(np.dtype(np.uint64), _LONG, bounded=True),
+    "b8": MachineType(np.dtype(np.uint8), _BITS),
 }
 
 

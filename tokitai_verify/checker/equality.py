@@ -1,12 +1,17 @@
 """That two expressions are equal: by unfolding alone, or by a chain of equations."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import count
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, reduce
+from itertools import count, filterfalse
 
-from tokitai_verify.algebra.domains import Domain, domain_named, is_finite
+from tokitai_verify.algebra.domains import Domain, is_finite
+from tokitai_verify.algebra.equations import HOLE, Equation, Use
+from tokitai_verify.algebra.exact import domain_named, spelled
 from tokitai_verify.algebra.expr import (
     FALSE,
+    TRUE,
     App,
+    Const,
     Expr,
     Fold,
     Function,
@@ -15,6 +20,7 @@ from tokitai_verify.algebra.expr import (
     all_of,
     equal,
     implies,
+    is_true,
     replace_reads,
     retype,
     substitute,
@@ -22,12 +28,14 @@ from tokitai_verify.algebra.expr import (
     walk,
     within,
 )
-from tokitai_verify.algebra.laws import EQUATIONS, HOLE, LAWS, Equation, Use
+from tokitai_verify.algebra.laws import EQUATIONS, LAWS
 from tokitai_verify.algebra.types import CARRIER, INDEX, INTEGER
 from tokitai_verify.checker.obligation import Obligation, Query, require
 from tokitai_verify.checker.scope import identifier
 from tokitai_verify.checker.statements import of_modular_law, of_theorem
 from tokitai_verify.errors import RefutedError
+
+MAX_UNROLLED = 64
 
 
 def congruent(first: Expr, second: Expr) -> Expr:
@@ -38,10 +46,15 @@ def congruent(first: Expr, second: Expr) -> Expr:
     """
     fresh = count()
 
+    @cache
+    def folds(node: Expr) -> bool:
+        return isinstance(node, Fold) or any(map(folds, node.parts))
+
+    @cache
     def compare(a: Expr, b: Expr) -> Expr:
         if a.type != b.type:
             return FALSE
-        if not any(isinstance(node, Fold) for node in walk(a, b)):
+        if not (folds(a) or folds(b)):
             return equal(a, b)
         if isinstance(a, Fold) and isinstance(b, Fold):
             k, acc = Var(f"@k{next(fresh)}"), Var(f"@acc{next(fresh)}", a.type)
@@ -54,6 +67,13 @@ def congruent(first: Expr, second: Expr) -> Expr:
     return compare(first, second)
 
 
+def _opaque(condition: Expr) -> Expr:
+    """Folds as unknowns, the same one wherever they are spelled alike."""
+    return transform(
+        condition, lambda n: Var(f"@{n.digest.hex()}", n.type) if isinstance(n, Fold) else n
+    )
+
+
 def in_domain(side: Expr, domain: Domain) -> Expr:
     """One side of an equation, with the domain's own constants and operators."""
     return retype(side, CARRIER, domain.name, lambda n: n if n.args else domain.constant(n.op))
@@ -63,7 +83,7 @@ def law_obligation(law: Equation, domain: Domain, model: str) -> Obligation:
     claim = f"{law.name} holds in {domain}" + (" over the reals" if model == "real" else "")
     if model == "modular":
         return Obligation("law", claim, of_modular_law(law))
-    goal = equal(in_domain(law.left, domain), in_domain(law.right, domain))
+    goal = spelled(equal(in_domain(law.left, domain), in_domain(law.right, domain)))
     return Obligation("law", claim, Query((), goal, model))
 
 
@@ -96,7 +116,7 @@ def _use_type(use: Use) -> str:
     return types.pop()
 
 
-def _check_binding(node: Expr, bound: Mapping[str, str], reserved: frozenset[str]) -> None:
+def check_binding(node: Expr, bound: Mapping[str, str], reserved: frozenset[str]) -> None:
     """Refuse names that could be taken for the checker's own, and binders that hide a fact."""
     if isinstance(node, Var):
         require(node.name[:1] not in "#@", f"the name {node.name!r} is reserved")
@@ -106,9 +126,9 @@ def _check_binding(node: Expr, bound: Mapping[str, str], reserved: frozenset[str
         require(len(binders) == 2 and reserved.isdisjoint(binders), "a fold hides a variable")
         types = [part.type for part in node.parts]
         require(types == [INDEX, node.type, node.type], "a fold is ill typed")
-        _check_binding(node.step, {**bound, **binders}, reserved)
+        check_binding(node.step, {**bound, **binders}, reserved)
     for part in node.parts[:2] if isinstance(node, Fold) else node.parts:
-        _check_binding(part, bound, reserved)
+        check_binding(part, bound, reserved)
 
 
 def instantiate(use: Use) -> tuple[Expr, Expr, Expr]:
@@ -125,9 +145,34 @@ def instantiate(use: Use) -> tuple[Expr, Expr, Expr]:
         assert given is not None
         return given
 
+    def short(extent: Expr) -> list[Expr] | None:
+        """The values of a counter, if its extent is the one that the equation has unrolled."""
+        if not (isinstance(extent, Var) and extent.name == equation.unrolled):
+            return None
+        given = value_of(extent)()
+        require(isinstance(given, Const) and given.value in range(MAX_UNROLLED), "too many terms")
+        assert isinstance(given, Const)
+        return [Const(n) for n in range(given.value)]
+
+    def written_out(node: Expr) -> Expr:
+        if isinstance(node, Fold) and (values := short(node.extent)) is not None:
+            return reduce(lambda acc, n: node.step_at(n, acc), values, node.init)
+        return node
+
+    def at_every_count(condition: Expr) -> Expr:
+        for name, extent in (each for each in equation.counters if each[0] in condition.free):
+            if (values := short(extent)) is not None:
+                condition = all_of(substitute(condition, {name: n}) for n in values)
+            else:
+                any_one = Var(f"@{name}")
+                condition = implies(within(any_one, extent), substitute(condition, {name: any_one}))
+        return condition
+
     def instance(side: Expr) -> Expr:
         side = side if type == INTEGER else in_domain(side, domain_named(type))
-        variables = [n for n in walk(side) if isinstance(n, Var) and n.name in side.free]
+        side = transform(side, written_out) if equation.unrolled else side
+        free = {name for name in side.free if name[0] != "@"}
+        variables = [n for n in walk(side) if isinstance(n, Var) and n.name in free]
         values = {variable.name: value_of(variable)() for variable in variables}
         conditions.extend(value >= 0 for value in values.values() if value.type == INDEX)
         # Placeholders keep the equation's variables apart from those that the bindings bring.
@@ -139,7 +184,9 @@ def instantiate(use: Use) -> tuple[Expr, Expr, Expr]:
         return transform(use.context, lambda n: side if n == Var(HOLE, type) else n)
 
     left, right = placed(instance(equation.left)), placed(instance(equation.right))
-    conditions += [instance(condition) for condition in equation.conditions]
+    conditions += [
+        _opaque(instance(at_every_count(condition))) for condition in equation.conditions
+    ]
     return (right, left, all_of(conditions)) if use.backwards else (left, right, all_of(conditions))
 
 
@@ -151,16 +198,25 @@ def equal_by(
     uses: Sequence[Use],
     last: Expr,
     numerics: str,
+    known: Callable[[Read], Expr] = lambda read: TRUE,
 ) -> Iterator[Obligation]:
-    """The obligations of `first = ... = last`, with one equation used at each link."""
+    """The obligations of `first = ... = last`, with one equation used at each link.
+
+    `known` gives what may be assumed of an element that is read.
+    """
+
+    def link(claim: str, conditions: Expr, left: Expr, right: Expr) -> Obligation:
+        goal = conditions & congruent(spelled(left), spelled(right))
+        facts = map(known, dict.fromkeys(n for n in walk(goal) if isinstance(n, Read)))
+        return Obligation(kind, claim, Query((*hypotheses, *filterfalse(is_true, facts)), goal))
+
     constrained = frozenset({HOLE}).union(*(fact.free for fact in hypotheses))
     for use in uses:
-        _check_binding(use.context, {HOLE: _use_type(use)}, constrained)
+        check_binding(use.context, {HOLE: _use_type(use)}, constrained)
         for _, value in use.bindings:
-            _check_binding(value.body, dict.fromkeys(value.params, INDEX), frozenset())
+            check_binding(value.body, dict.fromkeys(value.params, INDEX), frozenset())
         before, after, conditions = instantiate(use)
         yield from _evidence(use, numerics)
-        goal = conditions & congruent(first, before)
-        yield Obligation(kind, f"{claim}: {use.equation} applies", Query(hypotheses, goal))
+        yield link(f"{claim}: {use.equation} applies", conditions, first, before)
         first = after
-    yield Obligation(kind, claim, Query(hypotheses, congruent(first, last)))
+    yield link(claim, TRUE, first, last)

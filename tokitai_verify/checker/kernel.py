@@ -8,6 +8,7 @@ query needs a quantifier.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 
 from tokitai_verify.algebra.expr import (
     FALSE,
@@ -38,7 +39,7 @@ from tokitai_verify.checker.stages import stage_scope
 from tokitai_verify.kernel import ir
 from tokitai_verify.stages.ir import Buffer
 
-LANES = (1, 2, 4, 8, 16)
+LANES = (1, 2, 4, 8, 16, 32, 64)
 MAX_LOCAL_BYTES = 2**14
 MAX_SCRATCH_BYTES = 2**28
 MAX_UNROLL = 64
@@ -181,24 +182,28 @@ class _Checker:
         self.prove("race", f"no other iteration or thread owns {what}", place, ours)
         return index, active
 
-    def value(self, node: Expr, place: _Place, state: _State, lanes: int) -> Expr:
+    def value(self, root: Expr, place: _Place, state: _State, lanes: int) -> Expr:
         """The value in lane `_LANE`, with every read checked."""
-        match node:
-            case _ if node.type in (INDEX, BOOL):
-                return self.indices(text(node), place, node, type=node.type)[0]
-            case Const():
-                return node
-            case Read() | ir.Load():
-                return self.read(node, place, state, lanes)
-            case App("select", (test, then, otherwise)):
-                test = self.value(test, place, state, lanes)
-                then = self.value(then, place.assuming(test), state, lanes)
-                return select(
-                    test, then, self.value(otherwise, place.assuming(~test), state, lanes)
-                )
-            case App(_, args):
-                return node.rebuilt(tuple(self.value(arg, place, state, lanes) for arg in args))
-        raise AssertionError(f"the scope admitted {node!r}")
+
+        @cache
+        def visit(node: Expr) -> Expr:
+            match node:
+                case _ if node.type in (INDEX, BOOL):
+                    return self.indices(text(node), place, node, type=node.type)[0]
+                case Const():
+                    return node
+                case Read() | ir.Load():
+                    return self.read(node, place, state, lanes)
+                case App("select", (test, then, otherwise)):
+                    test = visit(test)
+                    then = self.value(then, place.assuming(test), state, lanes)
+                    otherwise = self.value(otherwise, place.assuming(~test), state, lanes)
+                    return select(test, then, otherwise)
+                case App(_, args):
+                    return node.rebuilt(tuple(map(visit, args)))
+            raise AssertionError(f"the scope admitted {node!r}")
+
+        return visit(root)
 
     def read(self, node: Read | ir.Load, place: _Place, state: _State, lanes: int) -> Expr:
         what = text(node)

@@ -1,30 +1,24 @@
 """From a graph and a proposal to what would run, and all that must be proved of it first."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from tokitai_verify.algebra.domains import NUMERICS, TensorType, is_finite
+from tokitai_verify.algebra.domains import NUMERICS, is_finite
+from tokitai_verify.algebra.equations import Use
+from tokitai_verify.algebra.exact import represented
 from tokitai_verify.algebra.expr import (
-    Expr,
-    Read,
-    all_of,
     equal,
-    inside,
-    maximum,
-    replace_reads,
-    same_index,
-    substitute,
 )
 from tokitai_verify.algebra.indices import evaluate
-from tokitai_verify.algebra.laws import EQUATIONS, Use
+from tokitai_verify.algebra.laws import EQUATIONS
 from tokitai_verify.algebra.shapes import product
 from tokitai_verify.algebra.types import BOOL, INDEX
 from tokitai_verify.checker.equality import equal_by, needed_laws
 from tokitai_verify.checker.kernel import kernel_obligations
+from tokitai_verify.checker.lowering import Lowering, Pass, at_an_element, passes
 from tokitai_verify.checker.obligation import Obligation, Query, require
 from tokitai_verify.checker.proposal import Proposal, Rewrite, Variant
 from tokitai_verify.checker.scope import Scope
-from tokitai_verify.checker.stages import as_integers, range_obligations
 from tokitai_verify.checker.statements import of_dot_error, of_flattening
 from tokitai_verify.errors import InputError, RefutedError
 from tokitai_verify.graph.graph import Draft, Graph, Node, axes
@@ -53,28 +47,38 @@ class Derivation:
     steps: tuple[Step, ...]
     obligations: tuple[Obligation, ...]
 
-    def variant(self, name: str, sizes: Mapping[str, int]) -> Variant:
-        """The first of a node's variants whose `when` holds, or else the last."""
+    def passes(self, name: str, sizes: Mapping[str, int]) -> list[Pass]:
+        """The launches of the first of a node's variants whose `when` holds, or else the last."""
         variants = self.variants[name]
-        return next((each for each in variants if evaluate(each.when, sizes)), variants[-1])
+        chosen = next((each for each in variants if evaluate(each.when, sizes)), variants[-1])
+        return list(passes(name, self.graph.types[name], chosen))
 
     @property
     def kernels(self) -> list[Kernel]:
-        return list({id(v.kernel): v.kernel for vs in self.variants.values() for v in vs}.values())
+        found = (
+            each.variant.kernel
+            for name, variants in self.variants.items()
+            for variant in variants
+            for each in passes(name, self.graph.types[name], variant)
+        )
+        return list({id(kernel): kernel for kernel in found}.values())
 
 
 def derive(source: Graph, proposal: Proposal, numerics: str) -> Derivation:
     """The order of launches is the checker's own: each node comes after its operands."""
     require(numerics in NUMERICS, f"there are no numerics {numerics!r}")
-    plan = _Plan(source, numerics)
     try:
-        for rewrite in proposal.rewrites:
-            plan.rewrite(rewrite)
-        roots = [node.name for node in source.inputs.values()] + [n for _, n in source.outputs]
-        outputs = tuple((label, plan.draft.current(name)) for label, name in source.outputs)
-        graph = Graph(source.sizes, tuple(plan.draft.live(roots)), outputs)
+        return _derive(source, proposal, _Plan(source, numerics))
     except InputError as error:
         raise RefutedError(f"the plan is malformed: {error}") from error
+
+
+def _derive(source: Graph, proposal: Proposal, plan: "_Plan") -> Derivation:
+    for rewrite in proposal.rewrites:
+        plan.rewrite(rewrite)
+    roots = [node.name for node in source.inputs.values()] + [n for _, n in source.outputs]
+    outputs = tuple((label, plan.draft.current(name)) for label, name in source.outputs)
+    graph = Graph(source.sizes, tuple(plan.draft.live(roots)), outputs)
     offered = {launch.node: launch.variants for launch in proposal.launches}
     variants = {}
     for node in graph.nodes:
@@ -105,14 +109,9 @@ class _Plan:
         return tuple(obligation.digest for obligation in placed)
 
     def record(self, rule: str, span: str, uses: Iterable[Use], digests: tuple[str, ...]) -> None:
-        equations = [EQUATIONS[use.equation] for use in uses]
+        equations = [EQUATIONS[name] for name in dict.fromkeys(use.equation for use in uses)]
         laws = dict.fromkeys(law for equation in equations for law in needed_laws(equation))
         self.steps.append(Step(rule, span, tuple(e.name for e in equations), tuple(laws), digests))
-
-    def at_an_element(self, type: TensorType) -> tuple[Expr, ...]:
-        """Hypotheses for a claim about each element. Lest it be vacuous, empty counts as one."""
-        shape = [maximum(size, 1) for size in type.shape]
-        return (*self.facts, inside(axes(len(shape)), shape))
 
     def rewrite(self, rewrite: Rewrite) -> None:
         draft, rule = self.draft, rewrite.rule
@@ -144,7 +143,7 @@ class _Plan:
             draft.operand(name, rewrite.unfolded).at(axes(len(type.shape)))
             for name in (target.name, rewrite.result)
         )
-        claim, facts = f"{rule} keeps the value of {target.name}", self.at_an_element(type)
+        claim, facts = f"{rule} keeps the value of {target.name}", at_an_element(self.facts, type)
         found = equal_by("rewrite", claim, facts, before, rewrite.uses, after, self.numerics)
         self.record(rule, target.span, rewrite.uses, self.add(target.span, found))
         draft.move(target.name, rewrite.result)
@@ -155,51 +154,26 @@ class _Plan:
         self.add(node.span, [Obligation("binding", claim, Query(self.facts, equal(old, new)))])
 
     def launch(self, node: Node, variant: Variant) -> None:
-        if id(variant.kernel) not in self.checked:
-            self.add(node.span, kernel_obligations(variant.kernel))
-            self.checked.add(id(variant.kernel))
+        type, operands = self.draft.types[node.name], {a: self.draft.types[a] for a in node.args}
+        launches = list(passes(node.name, type, variant))
+        names = [each.name for each in launches[:-1]]
+        fresh = len(set(names)) == len(names) and self.draft.nodes.keys().isdisjoint(names)
+        require(fresh, f"a temporary of {node.name} has the name of another value")
+        for _, _, each in launches:
+            if id(each.kernel) not in self.checked:
+                self.add(node.span, kernel_obligations(each.kernel))
+                self.checked.add(id(each.kernel))
+            self.sizes.check(each.work, INDEX)
         self.sizes.check(variant.when, BOOL)
-        self.sizes.check(variant.work, INDEX)
-        digests = self.add(node.span, self._lowering(node, variant))
-        if variant.uses:
-            self.record(f"lower to {variant.kernel.name}", node.span, variant.uses, digests)
-
-    def _lowering(self, node: Node, variant: Variant) -> Iterator[Obligation]:
-        """The stages, on the buffers and sizes that they are given, are the node's definition."""
-        stages, type, name = variant.kernel.stages, self.draft.types[node.name], variant.kernel.name
-        counts = (len(variant.args), len(variant.sizes)) == (len(stages.inputs), len(stages.sizes))
-        require(counts and set(variant.args) <= set(node.args), f"{name} has the wrong arguments")
-        for size in variant.sizes:
-            self.sizes.check(size, INDEX)
-        sizes = dict(zip(stages.sizes, variant.sizes, strict=True))
-        bound = list(zip((*stages.inputs, stages.output), (*variant.args, node.name), strict=True))
-        fits, moduli = [], {}
-        for buffer, value in bound:
-            given = self.draft.types[value]
-            alike = (buffer.type, len(buffer.shape)) == (given.domain.storage, len(given.shape))
-            require(alike, f"{name} takes {buffer}, and is given a {given}")
-            fits.append(same_index([substitute(a, sizes) for a in buffer.shape], given.shape))
-            if given.domain.modulus:
-                moduli[buffer.name] = given.domain.modulus
-        claim = f"{name} is given buffers of the shapes that it was proved for"
-        yield Obligation("binding", claim, Query(self.facts, all_of(fits)))
-        yield from range_obligations(stages, moduli)
-
-        index, values = axes(len(type.shape)), {buffer.name: value for buffer, value in bound}
-        at = sizes | dict(zip(stages.axes, index, strict=True))
-        staged = substitute(as_integers(stages.as_folds(stages.result)), at)
-        staged = replace_reads(staged, lambda read: Read(values[read.name], read.index, read.type))
-        defined = self.draft.operand(node.name, [node.name]).at(index)
-        yield from equal_by(
-            "lowering",
-            f"the stages of {name} compute {node.op}",
-            self.at_an_element(type),
-            type.domain.represent(defined),
-            variant.uses,
-            staged,
-            self.numerics,
-        )
-        rounds = any(self.draft.types[arg].domain.rounding for arg in node.args)
-        if rounds and any(op.sums for op in node.op.members):
+        defined = self.draft.operand(node.name, [node.name]).at(axes(len(type.shape)))
+        lowering = Lowering(self.sizes, self.facts, self.numerics, operands, {})
+        found = list(lowering.computes(variant, str(node.op), type, represented(defined)))
+        if any(t.domain.rounding for t in operands.values()) and any(
+            op.sums for op in node.op.members
+        ):
             claim = "a float sum of products is within its error bound, in any order"
-            yield Obligation("rounding", claim, of_dot_error())
+            found.append(Obligation("rounding", claim, of_dot_error()))
+        digests = self.add(node.span, found)
+        splits = [use for _, _, each in launches if each.split for use in each.split.uses]
+        if uses := splits + [use for _, _, each in launches for use in each.uses]:
+            self.record(f"lower to {variant.kernel.name}", node.span, uses, digests)

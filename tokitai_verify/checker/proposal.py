@@ -1,9 +1,11 @@
 """What the producers hand over. None of it is believed until its obligations are discharged."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
+from tokitai_verify.algebra.equations import Use
 from tokitai_verify.algebra.expr import App, Const, Expr, Fold, Function, Read, Var
-from tokitai_verify.algebra.laws import Use
 from tokitai_verify.algebra.shapes import Size
 from tokitai_verify.graph.graph import Graph, Node
 from tokitai_verify.graph.ops import OPS
@@ -35,6 +37,27 @@ class Variant:
     when: Expr
     work: Expr
     """Roughly how many vector operations a call takes, which decides how many threads pay."""
+    split: Split | None = None
+
+
+@dataclass(frozen=True)
+class Temporary:
+    """A tensor that an earlier kernel computes. `element` is what it holds at `i0, i1, ...`."""
+
+    name: str
+    domain: str
+    shape: tuple[Expr, ...]
+    element: Expr
+    variant: Variant
+
+
+@dataclass(frozen=True)
+class Split:
+    """A definition is rewritten as `element`, which reads temporaries, before it is lowered."""
+
+    temporaries: tuple[Temporary, ...]
+    element: Expr
+    uses: tuple[Use, ...]
 
 
 @dataclass(frozen=True)
@@ -53,6 +76,6 @@ class Proposal:
 STORED_CLASSES = (
     *(Const, Var, App, Read, Fold, Function, Use, Size, Node, Graph, *OPS, Buffer, Scan, Stages),
     *(ir.Load, ir.Owner, ir.Holds, ir.Store, ir.Prefetch, ir.Let, ir.If, ir.Alloc, ir.For),
-    *(ir.Loop, ir.Ensure, ir.Axis, ir.Kernel, Rewrite, Variant, Launch, Proposal),
+    *(ir.Loop, ir.Ensure, ir.Axis, ir.Kernel, Rewrite, Variant, Temporary, Split, Launch, Proposal),
 )
 """The names and fields of these classes are the format of saved plans."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tokitai_verify.algebra.expr import App, Const, Expr, Read, Var
-from tokitai_verify.algebra.types import BOOL, INDEX, INTEGER, MACHINE, bits
+from tokitai_verify.algebra.types import ARITY, BOOL, INDEX, INTEGER, MACHINE, bits
 from tokitai_verify.checker.obligation import require
 from tokitai_verify.errors import RefutedError
 from tokitai_verify.kernel.ir import Load
@@ -13,7 +13,6 @@ from tokitai_verify.kernel.ir import Load
 _IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div", "mod", "min", "max"})
 _VALUES = {BOOL: range(2), INDEX: range(1 - 2**63, 2**63), INTEGER: range(-(2**256), 2**256)}
-_ARITY = {"neg": 1, "fma": 3}
 
 
 def identifier(name: str) -> str:
@@ -74,7 +73,7 @@ def _operand_types(node: App) -> tuple[str, ...]:
     """The types that an operator takes; none, if there is no such operator."""
     op, type = node.op, node.type
     first = node.args[0].type if node.args else type
-    if op in ("div", "mod"):
+    if op in ("div", "mod", "mul_mod", "fma_mod"):
         # A lane that is discarded still runs, so even it must not divide by zero.
         divisor = node.args[-1] if node.args else None
         require(isinstance(divisor, Const) and divisor.value > 0, "a divisor must be a constant")
@@ -90,11 +89,12 @@ def _operand_types(node: App) -> tuple[str, ...]:
     if type not in MACHINE:
         return ()
     if op == "cast":
-        naturals = first in MACHINE and MACHINE[first].bounded and MACHINE[type].bounded
-        return (first,) if naturals or (first, type) == (INDEX, "i64") else ()
+        natural = first == INDEX or (first in MACHINE and MACHINE[first].bounded)
+        fits = (natural and MACHINE[type].bounded) or (first, type) == (INDEX, "i64")
+        return (first,) if fits else ()
     if op == "above":
         ordered = first in MACHINE and op in MACHINE[first].operators
         return (first, first) if ordered and type == "i64" else ()
     if op not in MACHINE[type].operators:
         return ()
-    return ("i64", type, type) if op == "choose" else (type,) * _ARITY.get(op, 2)
+    return ("i64", type, type) if op == "choose" else (type,) * ARITY.get(op, 2)

@@ -1,15 +1,17 @@
 """That stages are well formed, and that their bounded arithmetic is the integers'."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tokitai_verify.algebra.expr import (
+    TRUE,
     App,
     Const,
     Expr,
     Read,
     Var,
     all_of,
+    cast,
     maximum,
     substitute,
     transform,
@@ -17,6 +19,7 @@ from tokitai_verify.algebra.expr import (
     within,
 )
 from tokitai_verify.algebra.types import INDEX, INTEGER, MACHINE, MAX_RANK, bits
+from tokitai_verify.algebra.words import LARGEST_PRODUCTS, WORD, byte_products
 from tokitai_verify.checker.obligation import Obligation, Query, require
 from tokitai_verify.checker.scope import Scope
 from tokitai_verify.stages.ir import ACC, COUNTER, Scan, Stages
@@ -42,8 +45,9 @@ def stage_scope(stages: Stages) -> Scope:
         inner.check(scan.step, scan.type)
         scope = scope.with_tensor(scan.name, scan.type, len(scan.params) + 1)
         require(scan.bound is not None or not _bounded(scan.type), f"{scan.name} has no bound")
-        if scan.bound is not None:
-            Scope().with_variables(COUNTER.name).check(scan.bound, INTEGER)
+        for limit in (scan.bound, scan.floor):
+            if limit is not None:
+                Scope().with_variables(COUNTER.name).check(limit, INTEGER)
     require(len(stages.axes) == len(stages.output.shape), "the output has other axes")
     scope.with_variables(*stages.axes).check(stages.result, stages.output.type)
     return scope
@@ -53,25 +57,57 @@ def _bounded(type: str) -> bool:
     return type in MACHINE and MACHINE[type].bounded
 
 
+_MEANINGS: dict[str, Callable[..., Expr]] = {
+    "cast": lambda a: cast(a, INTEGER),
+    "mul32": lambda a, b: a * b,
+    "mul_high": lambda a, b: a * b // WORD,
+    "dot4": lambda a, b, c: c + byte_products(a, b),
+    "dot4_wrap": lambda a, b, c: (c + byte_products(a, b)) % WORD,
+    "trim": lambda a, n: a % n,
+    "add_mod": lambda a, b, n: (a + b) % n,
+    "mul_mod": lambda a, b, n: a * b % n,
+    "fma_mod": lambda a, b, c, n: (c + a * b) % n,
+}
+"""What instructions on naturals compute. The others are the integer operators of their names."""
+_REQUIRES: dict[str, Callable[..., Expr]] = {
+    "mul32": lambda a, b: (a < WORD) & (b < WORD),
+    "trim": lambda a, n: a < n * 2,
+    "add_mod": lambda a, b, n: (a < n) & (b <= n),
+}
+"""Where an instruction has that meaning, given that its result fits its type."""
+
+
+_DOTS = ("dot4", "dot4_wrap")
+
+
+def _small(products: Expr) -> Expr:
+    return within(products, LARGEST_PRODUCTS, -LARGEST_PRODUCTS)
+
+
+def _widened(node: Expr) -> Expr:
+    if not _bounded(node.type):
+        return node
+    if isinstance(node, App) and node.op in _MEANINGS:
+        return _MEANINGS[node.op](*node.args)
+    return replace(node, type=INTEGER)  # type: ignore[type-var]
+
+
 def as_integers(root: Expr) -> Expr:
     """The expression in unbounded integers, which it equals once its ranges are proved."""
+    return transform(root, _widened)
 
-    def widen(node: Expr) -> Expr:
-        if not _bounded(node.type):
-            return node
-        if isinstance(node, App) and node.op == "cast":
-            return node.args[0]
-        if isinstance(node, App) and node.op == "mul32":
-            return App("mul", node.args, INTEGER)
-        return replace(node, type=INTEGER)  # type: ignore[type-var]
 
-    return transform(root, widen)
+def in_range(node: App) -> Expr:
+    """That an instruction, on operands that are given as integers, has its integer meaning."""
+    required = _REQUIRES[node.op](*node.args) if node.op in _REQUIRES else TRUE
+    return required & within(_widened(node), 2 ** bits(node.type))
 
 
 def _under_bound(value: Expr, scan: Scan, count: Expr) -> Expr:
     assert scan.bound is not None
-    value = as_integers(value)
-    return (value >= 0) & (value <= substitute(scan.bound, {COUNTER.name: count}))
+    value, at = as_integers(value), {COUNTER.name: count}
+    over = TRUE if scan.floor is None else value >= substitute(scan.floor, at)
+    return (value >= 0) & over & (value <= substitute(scan.bound, at))
 
 
 def range_obligations(stages: Stages, moduli: Mapping[str, int]) -> Iterator[Obligation]:
@@ -82,19 +118,32 @@ def range_obligations(stages: Stages, moduli: Mapping[str, int]) -> Iterator[Obl
     scans = {scan.name: scan for scan in stages.scans}
 
     def prove(claim: str, root: Expr, given: Sequence[Expr], goal: Expr) -> Obligation:
-        facts, goals = list(given), [goal]
-        for node in walk(root):
+        facts, goals, products = list(given), [goal], dict[Expr, Expr]()
+
+        def visit(node: Expr) -> Expr:
             if not _bounded(node.type):
-                continue
+                return node
             if isinstance(node, Read) and node.name in scans:
                 facts.append(_under_bound(node, scans[node.name], maximum(node.index[-1], 0)))
             elif isinstance(node, Read):
-                facts.append(within(as_integers(node), moduli[node.name]))
+                facts.append(within(_widened(node), moduli[node.name]))
             elif isinstance(node, App):
-                goals.append(within(as_integers(node), 2 ** bits(node.type)))
-                if node.op == "mul32":
-                    goals += [within(as_integers(arg), 2**32) for arg in node.args]
-        return Obligation("range", claim, Query(tuple(facts), all_of(goals)))
+                goals.append(in_range(node))
+                if node.op in _DOTS:
+                    term = byte_products(*node.args[:2])
+                    products.setdefault(term, Var(f"@products{len(products)}", INTEGER))
+            return _widened(node)
+
+        transform(root, visit)
+        # All that matters of a product of bytes is its bound, and without it the query is linear.
+        facts += map(_small, products.values())
+        linear = transform(all_of(goals), lambda node: products.get(node, node))
+        return Obligation("range", claim, Query(tuple(facts), linear))
+
+    roots = (stages.result, *(part for scan in stages.scans for part in (scan.init, scan.step)))
+    if any(isinstance(node, App) and node.op in _DOTS for node in walk(*roots)):
+        any_words = byte_products(Var("a", INTEGER), Var("b", INTEGER))
+        yield Obligation("range", "products of bytes are bounded", Query((), _small(any_words)))
 
     for scan in stages.scans:
         if _bounded(scan.type):

@@ -4,11 +4,26 @@ Apart from the model of rounding, they use core Lean alone, so nothing that `pro
 change what they say.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from tokitai_verify.algebra.expr import App, Const, Expr, Fold, Read, Var, flatten, retype, walk
-from tokitai_verify.algebra.laws import LAWS, RING_LAWS, THEOREMS, Equation, dot_error, modular
+from tokitai_verify.algebra.congruences import CONGRUENCES
+from tokitai_verify.algebra.equations import Equation
+from tokitai_verify.algebra.expr import (
+    App,
+    Const,
+    Expr,
+    Fold,
+    Read,
+    Var,
+    equal,
+    flatten,
+    retype,
+    walk,
+)
+from tokitai_verify.algebra.facts import FACTS, Fact
+from tokitai_verify.algebra.laws import LAWS, RING_LAWS, THEOREMS, dot_error, modular
 from tokitai_verify.algebra.types import CARRIER, INDEX, INTEGER
 
 
@@ -18,12 +33,15 @@ class Statement:
 
     theorem: str
     text: str
+    modules: tuple[str, ...] = ("Matmul", "Modular", "Flatten", "Rounding")
+    """The part of the library that is replayed for it. Float plans wait for the first alone."""
 
 
+_Counters = tuple[tuple[str, Expr], ...]
 _FIELD = "F"
 _SORTS = {INDEX: "Nat", INTEGER: "Int", CARRIER: "R", _FIELD: "F"}
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%", "pow": "^"}
-_INFIX |= {"lt": "<", "le": "≤", "eq": "="}
+_INFIX |= {"lt": "<", "le": "≤", "eq": "=", "or": "∨"}
 
 
 def _term(node: Expr) -> str:
@@ -36,6 +54,10 @@ def _term(node: Expr) -> str:
             return f"(if {_term(condition)} then {_term(then)} else {_term(otherwise)})"
         case App("cast", (value,), type):
             return f"(Nat.cast {_term(value)} : {_SORTS[type]})"
+        case App("and", args):
+            return f"({' ∧ '.join(map(_term, args))})"
+        case App("not", (condition,)):
+            return f"(¬ {_term(condition)})"
         case Read(name, args) | App(name, args, "R"):
             return f"({' '.join([name, *map(_term, args)])})" if args else name
         # Lean's subtraction of naturals stops at zero, and ours does not.
@@ -56,15 +78,22 @@ def _binders(signatures: dict[str, list[str]]) -> str:
     )
 
 
-def _for_all(left: Expr, right: Expr, conditions: tuple[Expr, ...] = ()) -> str:
-    """`left = right` for every value of the variables and tensors in it."""
-    free = left.free.union(right.free, *(condition.free for condition in conditions))
+def _for_all(claim: Expr, conditions: Sequence[Expr] = (), counters: _Counters = ()) -> str:
+    """The claim, for every value of the variables and tensors in it that meets the conditions."""
+    roots = (claim, *conditions, *(extent for _, extent in counters))
+    free = frozenset[str]().union(*(root.free for root in roots)) - dict(counters).keys()
+    assert claim.free <= free
     signatures = {}
-    for node in walk(left, right, *conditions):
+    for node in walk(*roots):
         if isinstance(node, Read) or (isinstance(node, Var) and node.name in free):
             signatures[node.name] = [*(part.type for part in node.parts), node.type]
-    claim = " → ".join([*map(_term, conditions), f"{_term(left)} = {_term(right)}"])
-    return f"∀ {_binders(signatures)}, {claim}"
+
+    def hypothesis(condition: Expr) -> str:
+        ranges = (f"∀ {k} : Nat, {k} < {_term(n)} → " for k, n in counters if k in condition.free)
+        return f"({''.join(ranges)}{_term(condition)})"
+
+    implication = " → ".join([*map(hypothesis, conditions), _term(claim)])
+    return f"∀ {_binders(signatures)}, {implication}" if signatures else implication
 
 
 @cache
@@ -78,10 +107,12 @@ def of_theorem(theorem: Equation) -> Statement:
         for node in walk(*sides)
         if isinstance(node, App) and node.type == CARRIER
     }
-    text = "".join(f"({_for_all(law.left, law.right)}) → " for law in laws)
-    text += _for_all(theorem.left, theorem.right, theorem.conditions)
+    text = "".join(f"({_for_all(equal(law.left, law.right))}) → " for law in laws)
+    text += _for_all(equal(theorem.left, theorem.right), theorem.conditions, theorem.counters)
     if operators:
         text = f"∀ (R : Type) {_binders(operators)}, {text}"
+    if theorem.name in {each.name for each in CONGRUENCES[1:]}:
+        return Statement(theorem.theorem, text, ("Residues", "Strassen"))
     return Statement(theorem.theorem, text)
 
 
@@ -95,7 +126,7 @@ def of_modular_law(law: Equation) -> Statement:
     )
     residues = [Var(name, INTEGER) for name in sorted(law.left.free | law.right.free)]
     ranges = [bound for x in residues for bound in (x >= 0, x < p)]
-    return Statement(f"Modular.{law.name}", _for_all(left, right, (p > 1, *ranges)))
+    return Statement(f"Modular.{law.name}", _for_all(equal(left, right), (p > 1, *ranges)))
 
 
 @cache
@@ -146,6 +177,12 @@ def of_dot_error() -> Statement:
     )
 
 
+@cache
+def of_fact(fact: Fact) -> Statement:
+    text = _for_all(fact.claim, fact.conditions, fact.counters)
+    return Statement(fact.theorem, text, ("Valuations",))
+
+
 def catalogue() -> tuple[Statement, ...]:
     """Every statement that a plan can rely on."""
     return (
@@ -153,13 +190,18 @@ def catalogue() -> tuple[Statement, ...]:
         *(of_modular_law(LAWS[name]) for name in sorted(RING_LAWS)),
         *of_flattening(),
         of_dot_error(),
+        *map(of_fact, FACTS),
     )
+
+
+def modules_of(statements: Sequence[Statement]) -> list[str]:
+    return sorted({f"Tokitai.{module}" for each in statements for module in each.modules})
 
 
 def binding_file(statements: tuple[Statement, ...]) -> str:
     """Lean source with one line a statement: it checks the theorem's type and lists its axioms."""
     lines = [
-        "import Tokitai",
+        *(f"import {module}" for module in modules_of(statements)),
         "set_option autoImplicit false",
         "attribute [local instance] Lean.Grind.Semiring.natCast",
     ]

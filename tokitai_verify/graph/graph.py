@@ -90,8 +90,8 @@ class Model:
                 array, declared = self.constants.get(node.op.digest), self.graph.types[node.name]
                 if array is None or declared != declared.domain[array.shape]:
                     raise InputError(f"the constant {node.name}, a {declared}, is missing")
-                modulus = declared.domain.modulus
-                if array.dtype != declared.domain.dtype or (modulus and (array >= modulus).any()):
+                size = declared.domain.size
+                if array.dtype != declared.domain.dtype or (size and (array >= size).any()):
                     raise InputError(f"the constant {node.name} is not in {declared.domain}")
 
 

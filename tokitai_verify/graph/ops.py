@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tokitai_verify.algebra.domains import Domain, TensorType, domain_named, i64
+from tokitai_verify.algebra.domains import Domain, TensorType, i64
+from tokitai_verify.algebra.exact import Zmod, domain_named
 from tokitai_verify.algebra.expr import ONE, ZERO, App, Const, Expr, apply, cast, fold
 from tokitai_verify.algebra.shapes import Shape, broadcast, checked, product, require_equal
 from tokitai_verify.algebra.text import listed
@@ -103,7 +104,7 @@ class _Leaf(Op):
     arity = 0
 
     def infer(self, args: Sequence[TensorType]) -> TensorType:
-        return TensorType(domain_named(self.domain), checked(self.shape))
+        return TensorType(domain_named(self.domain)[()].domain, checked(self.shape))
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class Fill(_Leaf):
 
     def infer(self, args: Sequence[TensorType]) -> TensorType:
         result = super().infer(args)
-        if not 0 <= self.pattern < (result.domain.modulus or 2 ** bits(result.domain.storage)):
+        if not 0 <= self.pattern < (result.domain.size or 2 ** bits(result.domain.storage)):
             raise InputError(f"{self.pattern} is not an element of {self.domain}")
         return result
 
@@ -144,6 +145,8 @@ class _Pointwise(Op):
 
     def infer(self, args: Sequence[TensorType]) -> TensorType:
         domain = _one_domain(self, args, ordered=self.operator == "max")
+        if self.operator in ("sub", "neg") and not domain.subtracts:
+            raise InputError(f"{domain} has no subtraction")
         return TensorType(domain, broadcast(*(arg.shape for arg in args)))
 
     def define(self, index: Index, args: Sequence[Operand]) -> Expr:
@@ -264,7 +267,7 @@ class MatMul(Op):
     transpose_a: bool = False
     transpose_b: bool = False
     arity, locality, sums = 2, "contraction", True
-    laws = ("matmul_assoc", "matmul_add", "matmul_transpose", "dot_in_lanes", "delayed_reduction")
+    laws = ("matmul_assoc", "matmul_add", "matmul_transpose", "dot_in_lanes", "dot_in_residues")
 
     def _turned(self, a: Index, b: Index) -> tuple[Index, Index]:
         return (a[::-1] if self.transpose_a else a), (b[::-1] if self.transpose_b else b)
@@ -295,6 +298,27 @@ class MatMul(Op):
         a = numbers.arranged(a, np.matrix_transpose) if self.transpose_a else a
         b = numbers.arranged(b, np.matrix_transpose) if self.transpose_b else b
         return numbers.matmul(a, b)
+
+
+@dataclass(frozen=True)
+class SignedMatMul(MatMul):
+    """A product of bytes in two's complement, in 32 bits that wrap. Both are given as patterns."""
+
+    def infer(self, args: Sequence[TensorType]) -> TensorType:
+        if (product := super().infer(args)).domain != Zmod(256):
+            raise InputError(f"{self} takes bytes, not {product.domain}")
+        return TensorType(Zmod(2**32), product.shape)
+
+    def define(self, index: Index, args: Sequence[Operand]) -> Expr:
+        def widened(x: Operand) -> Operand:
+            type = TensorType(Zmod(2**32), x.type.shape)
+            return Operand(type, lambda at: App("signed", (x.at(at),), type.domain.name))
+
+        return super().define(index, [*map(widened, args)])
+
+    def reference(self, numbers: Any, args: Sequence[Any], shape: tuple[int, ...]) -> Any:
+        a, b = (x.view(np.int8).astype(np.int32) for x in args)
+        return ((a.mT if self.transpose_a else a) @ (b.mT if self.transpose_b else b)).view("u4")
 
 
 @dataclass(frozen=True)
@@ -409,5 +433,5 @@ def result_of(op: Op, args: Sequence[Operand]) -> Operand:
 
 OPS = (
     *(Input, Constant, Fill, Add, Sub, Mul, Neg, Maximum, Relu),
-    *(Broadcast, Transpose, Reshape, MatMul, Sum, Max, ArgMax, Fused),
+    *(Broadcast, Transpose, Reshape, MatMul, SignedMatMul, Sum, Max, ArgMax, Fused),
 )

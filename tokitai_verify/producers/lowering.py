@@ -3,12 +3,15 @@
 Stages name their sizes and buffers by position, so nodes that differ only in those share a kernel.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tokitai_verify.algebra.domains import domain_named, is_finite
+from tokitai_verify.algebra.domains import TensorType, is_finite
+from tokitai_verify.algebra.equations import HOLE, Use
+from tokitai_verify.algebra.exact import domain_named, represented, spelled
 from tokitai_verify.algebra.expr import (
     ONE,
+    TRUE,
     ZERO,
     App,
     Const,
@@ -17,26 +20,54 @@ from tokitai_verify.algebra.expr import (
     Function,
     Read,
     Var,
+    apply,
     cast,
     substitute,
     transform,
     walk,
 )
-from tokitai_verify.algebra.laws import EQUATIONS, HOLE, Use
-from tokitai_verify.algebra.types import INTEGER, MAX_SIZE
+from tokitai_verify.algebra.laws import EQUATIONS
+from tokitai_verify.algebra.types import INTEGER, MACHINE, MAX_SIZE
+from tokitai_verify.algebra.words import WORD
 from tokitai_verify.checker.equality import instantiate, needed_laws
+from tokitai_verify.checker.proposal import Variant
+from tokitai_verify.checker.stages import as_integers
 from tokitai_verify.graph.graph import Draft, Node, axes
-from tokitai_verify.graph.ops import Operand
+from tokitai_verify.kernel.ir import Kernel
 from tokitai_verify.stages.ir import ACC, COUNTER, Buffer, Scan, Stages
-
-_WORD = 2**32
 
 
 def use_at(root: Expr, place: Expr, equation: str, **values: Expr | Function) -> Use:
     """The use of an equation whose left side is `place`, a part of `root`."""
-    context = transform(root, lambda node: Var(HOLE, node.type) if node == place else node)
+    context = swapped(root, place, Var(HOLE, place.type))
     bound = ((n, v if isinstance(v, Function) else Function((), v)) for n, v in values.items())
     return Use(equation, context, tuple(bound))
+
+
+def swapped(root: Expr, old: Expr, new: Expr) -> Expr:
+    return transform(root, lambda node: new if node == old else node)
+
+
+def converted(value: Expr, type: str) -> Expr:
+    """A natural in another type, with no detour through a third."""
+    detour = isinstance(value, App) and value.op == "cast" and value.args[0].type in MACHINE
+    return cast(value.parts[0] if detour else value, type)
+
+
+def _reduced(value: Expr, modulus: Expr, wide: bool) -> Expr:
+    """A ring operation on residues. Only a product needs a division, of 128 bits if `wide`."""
+    match value:
+        case App("mul32", factors) if wide:
+            return apply("mul_mod", *factors, modulus)
+        case App("add", (z, App("mul32", factors))) if wide:
+            return apply("fma_mod", *factors, z, modulus)
+        case App("add", (_, App("mul32"))):
+            pass
+        case App("add", terms):
+            return apply("add_mod", *terms, modulus)
+        case App("sub"):
+            return apply("trim", value, modulus)
+    return value % modulus
 
 
 def _first(root: Expr, test: Callable[[Expr], bool]) -> Expr | None:
@@ -45,7 +76,7 @@ def _first(root: Expr, test: Callable[[Expr], bool]) -> Expr | None:
 
 @dataclass(frozen=True)
 class Lowering:
-    """A node's element, as it stands after `uses`."""
+    """A tensor's element, as it stands after `uses`. Parts of it may have machine types already."""
 
     element: Expr
     uses: tuple[Use, ...]
@@ -53,10 +84,23 @@ class Lowering:
     output: Buffer
     sizes: dict[Expr, Expr]
     """For each of the node's axes, the variable that stands for it."""
-    allows: Callable[[str], bool]
-    """Whether the operands' domain obeys the laws of an equation."""
-    modulus: int | None
+    operands: Mapping[str, TensorType]
+    type: TensorType
+    numerics: str = "exact"
     bound: Expr | None = None
+    floor: Expr | None = None
+
+    @property
+    def modulus(self) -> int | None:
+        return self.type.domain.modulus
+
+    def allows(self, equation: str) -> bool:
+        """Whether the domain of its sums obeys the laws of an equation."""
+        laws, folds = frozenset(needed_laws(EQUATIONS[equation])), self.folds
+        scope = self.numerics if is_finite(*(fold.step for fold in folds)) else "exact"
+        return not self.modulus and all(
+            domain_named(f.type).contract_for(laws, scope) for f in folds
+        )
 
     @property
     def folds(self) -> list[Fold]:
@@ -65,6 +109,30 @@ class Lowering:
     def _using(self, place: Expr, equation: str, **values: Expr | Function) -> "Lowering":
         use = use_at(self.element, place, equation, **values)
         return replace(self, element=instantiate(use)[1], uses=(*self.uses, use))
+
+    def replaced(
+        self, place: Expr, new: Expr, equation: str, **values: Expr | Function
+    ) -> "Lowering":
+        """`new` in the stead of `place`. Read as integers, they are the equation's two sides."""
+        plain = {
+            name: Function(v.params, as_integers(v.body))
+            if isinstance(v, Function)
+            else as_integers(v)
+            for name, v in values.items()
+        }
+        use = use_at(as_integers(self.element), as_integers(place), equation, **plain)
+        return replace(self, element=swapped(self.element, place, new), uses=(*self.uses, use))
+
+    def in_twin(self) -> "Lowering":
+        """The one dot product, taken in the field's twin, if it has one."""
+        match self.folds:
+            case [Fold(k, _, extent, _, App("fma", (a, b, _))) as fold] if self.allows(
+                "dot_in_twin"
+            ):
+                return self._using(
+                    fold, "dot_in_twin", K=extent, a=Function((k,), a), b=Function((k,), b)
+                )
+        return self
 
     def in_lanes(self, lanes: int) -> "Lowering | None":
         """The one reduction, run in independent lanes, if the laws allow it."""
@@ -75,7 +143,7 @@ class Lowering:
                 equation, terms = {"add": "sum_in_lanes", "max": "max_in_lanes"}[op], {"a": a}
             case _:
                 return None
-        if self.modulus or extent == ONE or not self.allows(equation):
+        if extent == ONE or not self.allows(equation):
             return None
         functions = {name: Function((k,), term) for name, term in terms.items()}
         return self._using(fold, equation, K=extent, W=Const(lanes), **functions)
@@ -92,15 +160,15 @@ class Lowering:
         match self.folds:
             case [Fold(k, _, extent, _, App("mod", (App("add", (_, term)), p))) as fold]:
                 assert self.modulus is not None
-                if extent == ONE:
-                    return replace(self, bound=p - 1)
                 product = isinstance(term, App) and term.op == "mul"
                 largest = (self.modulus - 1) ** (2 if product else 1)
-                shrunk = (_WORD - 1) * (_WORD % self.modulus + 1)
-                delay = min((_WORD**2 - 1 - shrunk) // largest, MAX_SIZE)
+                shrunk = (WORD - 1) * (WORD % self.modulus + 1)
+                delay = min((WORD**2 - 1 - shrunk) // largest, MAX_SIZE)
+                if extent == ONE or delay < 1 or self.modulus > WORD:
+                    return replace(self, bound=p - 1)
                 given: dict[str, Expr | Function] = {
                     "D": Const(delay),
-                    "B": Const(_WORD, INTEGER),
+                    "B": Const(WORD, INTEGER),
                     "f": Function((k,), term),
                 }
                 lazy = self._using(fold, "delayed_reduction", K=extent, p=p, **given)
@@ -118,6 +186,8 @@ class Lowering:
                 return cast(Read(name, index, storage), "n64")
             case App("mod", (Const(a), Const(b))):
                 return Const(a % b, "n64")
+            case App("mod", (value, Const(n) as modulus)) if n == self.modulus:
+                return _reduced(value, modulus, n > WORD)
             case App("mul", args):
                 return App("mul32", args, "n64")
         return replace(node, type="n64")  # type: ignore[type-var]
@@ -137,13 +207,13 @@ class Lowering:
             )
             params = tuple(var.name for var in own.values())
             scan = scans.setdefault(
-                (init, step), Scan(f"s{len(scans)}", params, init, step, self.bound)
+                (init, step), Scan(f"s{len(scans)}", params, init, step, self.bound, self.floor)
             )
             return scan.after(tuple(map(Var, free)), node.extent)
 
-        result = transform(transform(self.element, self._on_machine), lifted)
+        result = transform(transform(spelled(self.element), self._on_machine), lifted)
         names = tuple(f"i{axis}" for axis in range(len(self.output.shape)))
-        inputs, stored = tuple(self.inputs.values()), cast(result, self.output.type)
+        inputs, stored = tuple(self.inputs.values()), converted(result, self.output.type)
         return Stages(sizes, inputs, self.output, names, tuple(scans.values()), stored)
 
     def actual(self, root: Expr) -> Expr:
@@ -166,36 +236,50 @@ class Lowering:
             for use in self.uses
         )
 
+    def variant(self, kernel: Kernel, work: Expr, when: Expr = TRUE) -> Variant:
+        sizes = tuple(self.actual(Var(size)) for size in kernel.stages.sizes)
+        return Variant(kernel, tuple(self.inputs), sizes, self.actual_uses(), when, work)
+
+
+Formula = Callable[[tuple[Expr, ...], Callable[[Expr], Expr]], Expr]
+"""An element, given its index and a function that names a size as the stages do."""
+
+
+def of_formula(
+    formula: Formula, type: TensorType, known: Mapping[str, TensorType], fixed: Sequence[Expr] = ()
+) -> Lowering:
+    """`known` holds the values that the formula may read. `fixed` axes stay constants."""
+    sizes: dict[Expr, Expr] = {axis: axis for axis in (ONE, *fixed)}
+
+    def size(axis: Expr) -> Expr:
+        return sizes.setdefault(axis, Var(f"n{len(sizes) - 1}"))
+
+    def buffer(name: str, type: TensorType) -> Buffer:
+        return Buffer(name, type.domain.storage, tuple(map(size, type.shape)))
+
+    index = (
+        ZERO if n == ONE else i for i, n in zip(axes(len(type.shape)), type.shape, strict=True)
+    )
+    element = formula(tuple(index), size)
+    read = {node.name for node in walk(element) if isinstance(node, Read)}
+    operands = {value: each for value, each in known.items() if value in read}
+    inputs = {value: buffer(f"x{n}", each) for n, (value, each) in enumerate(operands.items())}
+    element = transform(
+        element, lambda n: replace(n, name=inputs[n.name].name) if isinstance(n, Read) else n
+    )
+    return Lowering(element, (), inputs, buffer("out", type), sizes, operands, type)
+
 
 def lower(draft: Draft, node: Node, numerics: str) -> Lowering:
-    sizes: dict[Expr, Expr] = {ONE: ONE}
+    type, known = draft.types[node.name], {value: draft.types[value] for value in node.args}
 
-    def buffer(name: str, value: str) -> Buffer:
-        type = draft.types[value]
-        shape = tuple(sizes.setdefault(axis, Var(f"n{len(sizes) - 1}")) for axis in type.shape)
-        return Buffer(name, type.domain.storage, shape)
+    def formula(index: tuple[Expr, ...], size: Callable[[Expr], Expr]) -> Expr:
+        def generic(part: Expr) -> Expr:
+            if isinstance(part, Fold) and part.extent.free.isdisjoint({"k"}):
+                return replace(part, extent=size(part.extent))
+            return part
 
-    def generic(part: Expr) -> Expr:
-        if isinstance(part, Fold) and part.extent.free.isdisjoint({"k"}):
-            return replace(part, extent=sizes.setdefault(part.extent, Var(f"n{len(sizes) - 1}")))
-        return part
+        defined = draft.operand(node.name, [node.name]).at(index)
+        return transform(represented(defined) if type.domain.modulus else defined, generic)
 
-    def operand(value: str) -> Operand:
-        type = draft.types[value]
-        return Operand(type, lambda index: Read(inputs[value].name, index, type.domain.name))
-
-    def allows(equation: str) -> bool:
-        folds = [part for part in walk(defined) if isinstance(part, Fold)]
-        laws = frozenset(needed_laws(EQUATIONS[equation]))
-        scope = numerics if is_finite(*(fold.step for fold in folds)) else "exact"
-        return all(domain_named(fold.type).contract_for(laws, scope) for fold in folds)
-
-    inputs = {value: buffer(f"x{n}", value) for n, value in enumerate(dict.fromkeys(node.args))}
-    output, domain = buffer("out", node.name), draft.types[node.name].domain
-    index = [
-        ZERO if size == ONE else i
-        for i, size in zip(axes(len(output.shape)), output.shape, strict=True)
-    ]
-    defined = node.op.define(tuple(index), [operand(value) for value in node.args])
-    element = transform(domain.represent(defined), generic)
-    return Lowering(element, (), inputs, output, sizes, allows, domain.modulus)
+    return replace(of_formula(formula, type, known), numerics=numerics)

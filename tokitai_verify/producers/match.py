@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 
 from tokitai_verify.algebra.domains import TensorType
+from tokitai_verify.algebra.equations import Use
 from tokitai_verify.algebra.expr import Expr, Function
-from tokitai_verify.algebra.laws import Use
 from tokitai_verify.algebra.shapes import Size
 from tokitai_verify.graph.graph import Draft, Node, axes
 from tokitai_verify.graph.ops import Op

@@ -58,22 +58,22 @@ class _Rewriter:
                     name = next(filter(None, (self.fire(rule, current) for rule in rules)), None)
 
 
-def plan(graph: Graph, numerics: str, isa: Isa) -> Proposal:
+def plan(graph: Graph, numerics: str, isa: Isa, scale: str | None = None) -> Proposal:
     rewriter = _Rewriter(graph, numerics)
     rewriter.exhaust(ALGEBRA)
     rewriter.exhaust(FUSION)
     launches = tuple(
-        Launch(node.name, variants(rewriter.draft, node, numerics, isa))
+        Launch(node.name, variants(rewriter.draft, node, numerics, isa, graph.sizes, scale))
         for node in rewriter.live()
         if node.op.locality not in ("given", "view")
     )
     return Proposal(isa.name, tuple(rewriter.rewrites), launches)
 
 
-def propose(graph: Graph, numerics: str, isa: Isa) -> Proposal:
+def propose(graph: Graph, numerics: str, isa: Isa, scale: str | None = None) -> Proposal:
     shelf = Shelf("plans")
-    key = digest(graph.digest, numerics, repr(isa), str(isa.fuses), code_digest("."))
+    key = digest(graph.digest, numerics, repr(isa), str(isa.fuses), str(scale), code_digest("."))
     if (stored := shelf.get(key)) is None:
-        shelf.put(key, stored := encode(plan(graph, numerics, isa)))
+        shelf.put(key, stored := encode(plan(graph, numerics, isa, scale)))
     # Even a fresh plan is decoded, so the checker sees exactly what a saved one will hold.
     return decode(stored, Proposal, STORED_CLASSES)

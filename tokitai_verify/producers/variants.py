@@ -1,26 +1,27 @@
 """Which kernels compute a node, and which of them suits which sizes."""
 
-from collections.abc import Callable
-from functools import lru_cache, reduce
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 
-from tokitai_verify.algebra.expr import ONE, TRUE, Const, Expr, Var, equal
+from tokitai_verify.algebra.expr import ONE, TRUE, Const, Expr, all_of, equal
 from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.shapes import Size
+from tokitai_verify.algebra.types import MAX_SIZE
+from tokitai_verify.algebra.words import WORD
 from tokitai_verify.checker.proposal import Variant
 from tokitai_verify.graph.graph import Draft, Node
-from tokitai_verify.kernel.ir import Kernel
 from tokitai_verify.producers.lowering import Lowering, lower
 from tokitai_verify.producers.schedules import build
 from tokitai_verify.producers.schedules.across import across
 from tokitai_verify.producers.schedules.along import along
 from tokitai_verify.producers.schedules.gemm import factors, gemm
-from tokitai_verify.source.isa import Isa
+from tokitai_verify.producers.splits import in_words
+from tokitai_verify.source.isa import Isa, chosen
 from tokitai_verify.stages.ir import COUNTER
 
-
-@lru_cache(256)
-def _scheduled(schedule: Callable[..., Kernel], *args: object) -> Kernel:
-    """Equal stages get the very same kernel, so it is checked and compiled once."""
-    return schedule(*args)
+SCALES = ("thin", "packed", "words")
+"""The families of kernels for a product. A caller that knows its sizes can ask for one alone."""
 
 
 def _for_machine(lowering: Lowering, isa: Isa) -> Lowering:
@@ -29,7 +30,7 @@ def _for_machine(lowering: Lowering, isa: Isa) -> Lowering:
     return lowering if isa.fuses else lowering.unfused()
 
 
-def _thin(lowering: Lowering, axis: int | None, isa: Isa) -> tuple[Lowering, Kernel]:
+def _thin(lowering: Lowering, axis: int | None, isa: Isa, work: Expr, when: Expr = TRUE) -> Variant:
     """A kernel that tiles one axis of the output, with vectors running the way that memory does."""
     stages = lowering.stages()
     lanes, var = build.lanes_for(stages, isa.vector_bytes), f"i{axis}"
@@ -40,36 +41,73 @@ def _thin(lowering: Lowering, axis: int | None, isa: Isa) -> tuple[Lowering, Ker
         if COUNTER.name in read.free and (axis is None or var in read.free)
     ]
     streams = moving and all(build.is_contiguous(read, var) for read in moving)
-    if not streams and (split := lowering.in_lanes(lanes)):
-        split = _for_machine(split, isa)
-        return split, _scheduled(along, split.stages(), axis, lanes)
-    lowering = _for_machine(lowering, isa)
-    return lowering, _scheduled(across, lowering.stages(), axis, isa.vector_bytes)
+    split = None if streams else lowering.in_lanes(lanes)
+    lowering = _for_machine(split or lowering, isa)
+    schedule, width = (along, lanes) if split else (across, isa.vector_bytes)
+    # A kernel that uses each value once waits for memory, which costs about four operations.
+    return lowering.variant(
+        build.scheduled(schedule, lowering.stages(), axis, width), work * 4, when
+    )
 
 
-def variants(draft: Draft, node: Node, numerics: str, isa: Isa) -> tuple[Variant, ...]:
+def least_for_words(modulus: int, signed: bool, isa: Isa) -> int | None:
+    """The least length of every axis at which a product of bytes pays, if it ever does."""
+    if signed or modulus > WORD:
+        return 0 if signed else 4
+    if "avx512vnni" not in isa.features:
+        return 16 if modulus <= 256 and isa.features else None
+    return 8 if modulus <= 256 else 16 if modulus <= 2**16 else 256
+
+
+def variants(
+    draft: Draft,
+    node: Node,
+    numerics: str,
+    isa: Isa,
+    sizes: Sequence[Size] = (),
+    scale: str | None = None,
+) -> tuple[Variant, ...]:
     plain, shape = lower(draft, node, numerics), draft.types[node.name].shape
-    packed = _for_machine(plain, isa)
-    stages = packed.stages()
+    stages, rank = plain.stages(), len(shape)
     terms = [plain.actual(fold.extent) for fold in plain.folds[-1:]]
     work = reduce(Expr.__mul__, [*shape, *terms], ONE) // build.lanes_for(stages, isa.vector_bytes)
-
-    def variant(lowering: Lowering, kernel: Kernel, when: Expr, work: Expr) -> Variant:
-        sizes = tuple(plain.actual(Var(size)) for size in kernel.stages.sizes)
-        return Variant(kernel, tuple(plain.inputs), sizes, lowering.actual_uses(), when, work)
-
-    # A kernel that uses each value once waits for memory, which costs about four operations.
-    if factors(stages) is None or terms == [ONE]:
+    found = factors(stages)
+    if found is None or found[0] != rank - 2 or terms == [ONE]:
         axis = max((n for n, size in enumerate(shape) if size != ONE), default=None)
-        return (variant(*_thin(plain, axis, isa), TRUE, work * 4),)
-    rows, columns = len(shape) - 2, len(shape) - 1
-    found = [
-        variant(*_thin(plain, axis, isa), equal(shape[single], 1), work * 4)
-        for single, axis in ((columns, rows), (rows, columns))
-        if _may_be_one(shape[single])
-    ]
-    return (*found, variant(packed, _scheduled(gemm, stages, isa), TRUE, work))
+        return (_thin(plain, axis, isa, work),)
+
+    def at(bound: str, root: Expr) -> int:
+        return evaluate(root, {size.var.name: getattr(size, bound) for size in sizes})
+
+    earlier: list[Variant] = []
+    signed = any(type.domain != plain.type.domain for type in plain.operands.values())
+    if plain.modulus and (least := least_for_words(plain.modulus, signed, isa)) is not None:
+        pays = all_of(length >= least for length in (*shape[-2:], *terms))
+        if scale == "words" or (scale is None and at("max", pays)):
+            words = in_words(plain, isa, min(at("max", terms[0]), MAX_SIZE))
+            if scale or at("min", pays):
+                return (words,)
+            earlier.append(replace(words, when=pays))
+    if scale == "thin":
+        return (_thin(plain, rank - 2, isa, work, shape[-1] < 4), _thin(plain, rank - 1, isa, work))
+    for single, axis in ((rank - 1, rank - 2), (rank - 2, rank - 1)):
+        if scale is None and _may_be_one(shape[single]):
+            earlier.append(_thin(plain, axis, isa, work, equal(shape[single], 1)))
+    packed = _for_machine(plain.in_twin() if "gfni" in isa.features else plain, isa)
+    return (*earlier, packed.variant(build.scheduled(gemm, packed.stages(), isa), work))
 
 
 def _may_be_one(axis: Expr) -> bool:
     return not isinstance(axis, Const) and evaluate(axis, dict.fromkeys(axis.free, 1)) == 1
+
+
+def scale_for(modulus: int, signed: bool, rows: int, inner: int, columns: int, batch: int) -> str:
+    """The family for a modular product of these sizes. Small ones take what compiles soonest."""
+    least, products = least_for_words(modulus, signed, chosen()), batch * rows * inner * columns
+    if signed:
+        return "words"
+    if products < 2**14 or min(rows, columns) < 4:
+        return "thin"
+    if least is not None and min(rows, inner, columns) >= least:
+        return "words"
+    return "packed" if modulus <= WORD else "thin"

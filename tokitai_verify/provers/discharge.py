@@ -11,7 +11,7 @@ from tokitai_verify.checker.obligation import Obligation, Query
 from tokitai_verify.checker.statements import Statement, catalogue
 from tokitai_verify.errors import RefutedError, UnprovedError
 from tokitai_verify.ledger import RELEASE_RECORD, Entry
-from tokitai_verify.provers import lean, lean_install, solver
+from tokitai_verify.provers import finite, lean, lean_install, solver
 from tokitai_verify.storage import Shelf, code_digest, digest
 
 DEFAULT_TIMEOUT = 60.0
@@ -52,7 +52,8 @@ def _describe(obligation: Obligation) -> str:
 def key_of(obligation: Obligation, prover: str) -> str:
     """Binds a statement to the definitions that give it meaning, and to a prover's version."""
     if isinstance(obligation.statement, Query):
-        return digest(obligation.digest, prover, code_digest("provers"))
+        meanings = ("reference",) * (prover == finite.NAME)
+        return digest(obligation.digest, prover, code_digest("provers", *meanings))
     return digest(
         obligation.digest, prover, code_digest("provers"), lean.library_digest(lean.LIBRARY)
     )
@@ -61,7 +62,7 @@ def key_of(obligation: Obligation, prover: str) -> str:
 def provers_of(obligation: Obligation) -> tuple[str, ...]:
     """The provers whose word discharges this obligation."""
     if isinstance(obligation.statement, Query):
-        return (solver.name(),)
+        return (finite.NAME if obligation.statement.theory == "finite" else solver.name(),)
     return (
         (lean.NAME,)
         if os.environ.get("TOKITAI_REQUIRE_LEAN") == "1"
@@ -103,14 +104,18 @@ class _Session:
             self.enter(obligation, prover, float(seconds), cached=True)
         return obligation.digest in self.entries
 
-    def ask_z3(self, worker: solver.Solver, queue: list[tuple[Obligation, Query]]) -> None:
+    def decide(self, worker: solver.Solver, queue: list[tuple[Obligation, Query]]) -> None:
         while not self.stopped.is_set():
             try:
                 obligation, query = queue.pop()
             except IndexError:
                 return
             start = time.perf_counter()
-            answer = worker.decide(query, self.effort.timeout)
+            (prover,) = provers_of(obligation)
+            enumerated = prover == finite.NAME
+            answer = (
+                finite.decide(query) if enumerated else worker.decide(query, self.effort.timeout)
+            )
             if answer.verdict == "refuted":
                 raise Counterexample(obligation, answer.values)
             if answer.verdict == "vacuous":
@@ -120,8 +125,8 @@ class _Session:
             if answer.verdict != "proved":
                 raise UnprovedError(f"not proved: {_describe(obligation)}\n  {answer.verdict}")
             seconds = round(time.perf_counter() - start, 4)
-            self.remember(obligation, solver.name(), seconds)
-            self.enter(obligation, solver.name(), seconds)
+            self.remember(obligation, prover, seconds)
+            self.enter(obligation, prover, seconds)
 
     def ask_lean(self, wanted: dict[Statement, Obligation]) -> None:
         try:
@@ -139,7 +144,9 @@ class _Session:
                 self.enter(obligation, RELEASE_RECORD, 0.0)
             return
         start = time.perf_counter()
-        faults = lean.replay(program, lean.LIBRARY, list(dict.fromkeys([*wanted, *catalogue()])))
+        parts = {statement.modules for statement in wanted}
+        alongside = (statement for statement in catalogue() if statement.modules in parts)
+        faults = lean.replay(program, lean.LIBRARY, list(dict.fromkeys([*wanted, *alongside])))
         seconds = round((time.perf_counter() - start) / len(faults), 4)
         for statement, fault in faults.items():
             if fault is None:
@@ -160,7 +167,7 @@ def discharge(obligations: Sequence[Obligation], effort: Effort) -> tuple[Entry,
     if missing:
         with ThreadPoolExecutor(len(workers) + 1) as threads:
             try:
-                tasks = [threads.submit(session.ask_z3, worker, queue) for worker in workers]
+                tasks = [threads.submit(session.decide, worker, queue) for worker in workers]
                 if wanted:
                     session.ask_lean(wanted)
                 for task in wait(tasks, return_when=FIRST_EXCEPTION).done:

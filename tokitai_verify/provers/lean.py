@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from tokitai_verify.checker.statements import Statement, binding_file, catalogue
+from tokitai_verify.checker.statements import Statement, binding_file, catalogue, modules_of
 from tokitai_verify.errors import UnprovedError
 from tokitai_verify.provers import lean_install
 from tokitai_verify.storage import PACKAGE, atomic_file, digest, work_folder
@@ -68,13 +68,13 @@ def _run(command: list[str], folder: Path, lean: Path, **variables: str) -> str:
 def replay(
     lean: Path, library: Path, statements: Sequence[Statement]
 ) -> dict[Statement, str | None]:
-    """Build the library afresh. Gives each statement the reason why it is not proved, or None."""
+    """Build their modules afresh. Gives each statement the reason why it is not proved, or None."""
     with work_folder() as name:
         folder = Path(name)
         (folder / "Tokitai").mkdir()
         for file in library_files(library):
             shutil.copyfile(file, folder / file.relative_to(library))
-        _run([str(lean.with_name("lake")), "build"], folder, lean)
+        _run([str(lean.with_name("lake")), "build", *modules_of(statements)], folder, lean)
         source = binding_file(tuple(statements))
         (folder / "Binding.lean").write_text(source, encoding="utf-8")
         built = str(folder / ".lake/build/lib/lean")

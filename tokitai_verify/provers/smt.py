@@ -1,8 +1,19 @@
 """Queries as SMT-LIB. Every symbol is numbered, so no user's text reaches the solver."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tokitai_verify.algebra.expr import App, Const, Expr, Read, Var, walk
+from tokitai_verify.algebra.expr import (
+    App,
+    Const,
+    Expr,
+    Read,
+    Var,
+    all_of,
+    equal,
+    implies,
+    transform,
+    walk,
+)
 from tokitai_verify.algebra.types import BOOL, INDEX, INTEGER, bits
 from tokitai_verify.checker.obligation import Query, require
 
@@ -39,6 +50,8 @@ _THEORIES = {
         "fma": "(fp.fma RNE {0} {1} {2})",
         "max": "(ite (or (fp.isNaN {0}) (fp.gt {0} {1}) "
         "(and (fp.eq {0} {1}) (fp.isPositive {0}))) {0} {1})",
+        "min": "(ite (or (fp.isNaN {0}) (fp.lt {0} {1}) "
+        "(and (fp.eq {0} {1}) (fp.isNegative {0}))) {0} {1})",
     },
 }
 _FLOAT_FORMATS = {"f32": "8 24", "f64": "11 53"}
@@ -133,5 +146,37 @@ class _Printer:
         return Script(declarations, f"(and true true {hypotheses})", goal, self.variables)
 
 
+def _case(node: Expr) -> tuple[Var, int] | None:
+    match node:
+        case App("eq", (Var() as var, Const(value, "index"))) if var.type == INDEX:
+            return var, value
+    return None
+
+
+def _by_cases(goal: Expr) -> Expr:
+    """An equivalent goal in which tables of integers are constants, so that it is linear."""
+    chains = (
+        n.args[0] for n in walk(goal) if isinstance(n, App) and (n.op, n.type) == ("cast", INTEGER)
+    )
+    tests = (n.args[0] for n in walk(*chains) if isinstance(n, App) and n.op == "select")
+    cases = list(dict.fromkeys(filter(None, map(_case, tests))))
+    if not cases:
+        return goal
+    var = cases[0][0]
+    values = [value for each, value in cases if each == var]
+
+    def given(value: int | None) -> Expr:
+        def decided(node: Expr) -> Expr:
+            test = _case(node.args[0]) if isinstance(node, App) and node.op == "select" else None
+            if test and test[0] == var and test[1] in values:
+                return node.parts[1 if test[1] == value else 2]
+            return node
+
+        return transform(goal, decided)
+
+    otherwise = implies(all_of(~equal(var, value) for value in values), given(None))
+    return all_of(implies(equal(var, value), given(value)) for value in values) & otherwise
+
+
 def script(query: Query) -> Script:
-    return _Printer(query.theory).script(query)
+    return _Printer(query.theory).script(replace(query, goal=_by_cases(query.goal)))

@@ -1,11 +1,13 @@
 """The arithmetics in which ops state their references. Operands and results are whole arrays."""
 
 from collections.abc import Callable
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
 from tokitai_verify.algebra.domains import Domain
+from tokitai_verify.algebra.exact import Extension, Semiring
 from tokitai_verify.reference import operators
 
 _BLOCK = 2**14
@@ -74,34 +76,108 @@ class Ieee(Wrapping):
 
 
 class Residues(Wrapping):
-    """Integers modulo a prime below 2^31, reduced after every operation."""
+    """Integers modulo anything below 2^64, reduced after every operation."""
+
+    def _wide(self, x: Any) -> Any:
+        small = (self.domain.modulus or 0) <= 2**31
+        return np.asarray(x).astype(np.int64 if small else object)
 
     def _reduced(self, x: Any) -> Any:
-        return np.mod(x, self.domain.modulus or 0).astype(self.domain.dtype)
+        return np.asarray(x % self.domain.modulus).astype(self.domain.dtype)
 
     def add(self, a: Any, b: Any) -> Any:
-        return self._reduced(a.astype(np.int64) + b)
+        return self._reduced(self._wide(a) + self._wide(b))
 
     def negative(self, x: Any) -> Any:
-        return self._reduced(-x.astype(np.int64))
+        return self._reduced(-self._wide(x))
 
     def multiply(self, a: Any, b: Any) -> Any:
-        return self._reduced(a.astype(np.int64) * b)
+        return self._reduced(self._wide(a) * self._wide(b))
 
     def matmul(self, a: Any, b: Any) -> Any:
-        # A residue times a 16-bit digit is below 2^47, so 2^15 such products fit in an int64.
-        a, b, step = a.astype(np.int64), b.astype(np.int64), 2**15
-        total = self._reduced(a[..., :0] @ b[..., :0, :])
+        # Doubles hold a sum of 2^20 products of 16-bit digits exactly.
+        def digits(x: Any) -> list[Any]:
+            shifts = range(0, 8 * x.itemsize, 16)
+            return [(x.astype(np.uint64) >> n & 0xFFFF).astype(np.float64) for n in shifts]
+
+        total, step = self._reduced(self._wide(a[..., :0] @ b[..., :0, :])), 2**20
         for k in range(0, a.shape[-1], step):
-            left, right = a[..., k : k + step], b[..., k : k + step, :]
-            high = self.multiply(self._reduced(left @ (right >> 16)), 2**16)
-            total = self.add(total, self.add(high, self._reduced(left @ (right & 0xFFFF))))
+            left, right = digits(a[..., k : k + step]), digits(b[..., k : k + step, :])
+            for place in range(2 * len(left) - 1):
+                pairs = (
+                    (x, y)
+                    for m, x in enumerate(left)
+                    for n, y in enumerate(right)
+                    if m + n == place
+                )
+                part = self._reduced(self._wide(sum((x @ y).astype(np.int64) for x, y in pairs)))
+                weight = pow(2, 16 * place, self.domain.modulus)
+                total = self._reduced(self._wide(part) * weight + self._wide(total))
         return total
 
     def sum(self, x: Any, axis: int) -> Any:
-        ones = np.ones((x.shape[axis], 1), np.int64)
+        ones = np.ones((x.shape[axis], 1), x.dtype)
         return self.matmul(np.moveaxis(x, axis, -1)[..., None, :], ones)[..., 0, 0]
 
 
+class _TermByTerm(Wrapping):
+    """Sums that start from the domain's zero and take one term at a time."""
+
+    zero: Any = 0
+
+    def matmul(self, a: Any, b: Any) -> Any:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        total = np.full((*batch, a.shape[-2], b.shape[-1]), self.zero, a.dtype)
+        for k in range(a.shape[-1]):
+            total = self.add(total, self.multiply(a[..., k : k + 1], b[..., k : k + 1, :]))
+        return total
+
+    def sum(self, x: Any, axis: int) -> Any:
+        terms = np.moveaxis(x, axis, 0)
+        return reduce(self.add, terms, np.full(terms.shape[1:], self.zero, x.dtype))
+
+
+class Bytes(_TermByTerm):
+    """GF(2^8), from its multiplication table."""
+
+    def add(self, a: Any, b: Any) -> Any:
+        return a ^ b
+
+    def negative(self, x: Any) -> Any:
+        return x
+
+    def multiply(self, a: Any, b: Any) -> Any:
+        return _table(self.domain)[a, b]
+
+
+@cache
+def _table(field: Extension) -> np.ndarray:
+    """Multiplication is linear over GF(2), so the products of single bits give all the others."""
+    table = np.zeros((256, 256), np.uint8)
+    for m, n in np.ndindex(8, 8):
+        table[np.ix_(*(np.arange(256) >> bit & 1 == 1 for bit in (m, n)))] ^= field.element(
+            1 << m + n
+        )
+    return table
+
+
+class Paths(_TermByTerm):
+    """The boolean and tropical semirings."""
+
+    def __init__(self, domain: Semiring) -> None:
+        super().__init__(domain)
+        self.zero = domain.zero
+
+    def add(self, a: Any, b: Any) -> Any:
+        return (operators.minimum if self.zero > 0 else operators.maximum)(a, b)
+
+    def multiply(self, a: Any, b: Any) -> Any:
+        return a + b if self.zero else a * b
+
+
 def exact_arithmetic(domain: Domain) -> Wrapping:
+    if isinstance(domain, Semiring):
+        return Paths(domain)
+    if isinstance(domain, Extension):
+        return Bytes(domain)
     return (Residues if domain.modulus else Ieee if domain.rounding else Wrapping)(domain)

@@ -54,6 +54,8 @@ class _Memory:
 class _Thread:
     def __init__(self, names: dict[str, int], memory: dict[str, _Memory]) -> None:
         self.names, self.memory = names, memory
+        self.computed: dict[Expr, Any] = {}
+        """The values of the current statement's subexpressions."""
 
     def index(self, node: Expr) -> int:
         if isinstance(node, Var):
@@ -69,6 +71,11 @@ class _Thread:
         return result
 
     def value(self, node: Expr, lanes: int) -> Any:
+        if (known := self.computed.get(node)) is None:
+            known = self.computed[node] = self._compute(node, lanes)
+        return known
+
+    def _compute(self, node: Expr, lanes: int) -> Any:
         dtype = MACHINE[node.type].dtype
         match node:
             case Const(pattern, type):
@@ -91,6 +98,7 @@ class _Thread:
         for statement in body:
             match statement:
                 case ir.Store(name, index, value, lanes, axis, count):
+                    self.computed.clear()
                     memory, computed = self.memory[name], self.value(value, lanes)
                     live = min(self.index(count), lanes) if lanes > 1 else None
                     cells = memory.cells([*map(self.index, index)], axis, live)

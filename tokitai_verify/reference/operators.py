@@ -70,6 +70,31 @@ def _low_word(x: Any) -> Any:
     return x & np.uint64(2**32 - 1)
 
 
+def minimum(a: Any, b: Any) -> Any:
+    return -maximum(-a, -b)
+
+
+def _dot4(a: Any, b: Any, c: Any) -> Any:
+    parts = (
+        (a >> shift).astype(np.uint8).astype(np.int32) * (b >> shift).astype(np.uint8).view(np.int8)
+        for shift in (0, 8, 16, 24)
+    )
+    return c + sum(part.view(np.uint32) for part in parts)
+
+
+def _fma_mod(a: Any, b: Any, c: Any, n: Any) -> Any:
+    a, b, c, n = (np.asarray(x).astype(object) for x in (a, b, c, n))
+    return np.asarray((a * b + c) % n, np.uint64)
+
+
+def _mul_poly(a: Any, b: Any, low: Any) -> Any:
+    """The product of polynomials over GF(2), modulo x^8 + `low`."""
+    product = np.zeros(np.broadcast(a, b, low).shape, np.uint8)
+    for bit in range(7, -1, -1):
+        product = (product << 1) ^ (product >> 7) * low ^ (a >> bit & 1) * b
+    return product
+
+
 MEANINGS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -78,6 +103,19 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "div": np.floor_divide,
     "mod": np.remainder,
     "mul32": lambda a, b: _low_word(a) * _low_word(b),
+    "mul_high": lambda a, b: a.astype(np.uint64) * b >> 32,
+    "dot4": _dot4,
+    "dot4_wrap": _dot4,
+    "trim": lambda a, n: np.where(a < n, a, a - n),
+    "add_mod": lambda a, b, n: np.where(a < n - b, a + b, a + b - n),
+    "mul_mod": lambda a, b, n: _fma_mod(a, b, 0, n),
+    "fma_mod": _fma_mod,
+    "bit_and": np.bitwise_and,
+    "bit_or": np.bitwise_or,
+    "bit_xor": np.bitwise_xor,
+    "mul_poly": _mul_poly,
+    "mul_aes": lambda a, b: _mul_poly(a, b, 0x1B),
+    "min": minimum,
     "fma": fma,
     "max": maximum,
     "above": lambda a, b: (a > b) | ((a != a) & (b == b)),

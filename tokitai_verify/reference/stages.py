@@ -42,13 +42,21 @@ def staged_output(stages: Stages, sizes: Sequence[int], inputs: Sequence[np.ndar
                     acc = np.where(k < count, stepped, acc)
                 return acc
             case Read(name, index):
-                return np.atleast_1d(arrays[name][tuple(value(i, names) for i in index)])
+                # Padding reads past the end, and a `select` then discards what it gets.
+                if not (array := arrays[name]).size:
+                    return np.zeros(1, array.dtype)
+                at = (
+                    np.minimum(value(i, names), n - 1)
+                    for i, n in zip(index, array.shape, strict=True)
+                )
+                return np.atleast_1d(array[tuple(at)])
             case App("select", args):
                 return np.where(*(value(arg, names) for arg in args))
             case App("and", args):
                 return np.all(np.broadcast_arrays(*(value(arg, names) for arg in args)), axis=0)
             case App(op, args, type):
-                result = (_ON_INDICES | MEANINGS)[op](*(value(arg, names) for arg in args))
+                table = MEANINGS if type in MACHINE else MEANINGS | _ON_INDICES
+                result = table[op](*(value(arg, names) for arg in args))
                 return result.astype(MACHINE[type].dtype) if type in MACHINE else result
         raise ValueError(f"{node!r} does not belong in stages")
 

@@ -1,14 +1,16 @@
 """An admitted plan, compiled and ready to be called."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tokitai_verify.admission import Admitted
+from tokitai_verify.algebra.domains import TensorType
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.types import MAX_SIZE
+from tokitai_verify.checker.lowering import Pass
 from tokitai_verify.errors import InputError
 from tokitai_verify.graph.graph import Node
 from tokitai_verify.graph.ops import Constant, Input
@@ -29,7 +31,7 @@ class _Step:
     args: tuple[str, ...]
     call: Callable[[Sequence[np.ndarray]], None] | None
     """None for a view."""
-    spent: tuple[str, ...]
+    spent: tuple[str, ...] = ()
     """The values that nothing needs after this step."""
 
 
@@ -63,26 +65,30 @@ class Executable:
             unshared.discard(owner[name])
         return outputs
 
-    def _step(self, node: Node, sizes: Mapping[str, int], threads: int, spent: list[str]) -> _Step:
-        type = self.graph.types[node.name]
-        shape, dtype = tuple(evaluate(axis, sizes) for axis in type.shape), type.domain.dtype
+    def _steps(self, node: Node, sizes: Mapping[str, int], threads: int) -> list[_Step]:
         if node.op.locality == "view":
-            return _Step(node.name, shape, dtype, node.args, None, tuple(spent))
-        variant = self.derivation.variant(node.name, sizes)
+            type = self.graph.types[node.name]
+            return [_Step(node.name, _shape(type, sizes), type.domain.dtype, node.args, None)]
+        launches = self.derivation.passes(node.name, sizes)
+        return [self._launch(node, each, sizes, threads) for each in launches]
+
+    def _launch(self, node: Node, launch: Pass, sizes: Mapping[str, int], threads: int) -> _Step:
+        name, type, variant = launch
         given = [evaluate(size, sizes) for size in variant.sizes]
         if not all(0 <= size <= MAX_SIZE for size in given):
             raise InputError(f"{node.span}: kernels are proved for sizes up to 2^40, not {given}")
         parts = max(1, min(threads, evaluate(variant.work, sizes) // _WORK_FOR_A_THREAD))
         call = pool.prepare(variant.kernel, self.functions[id(variant.kernel)], given, parts)
-        return _Step(node.name, shape, dtype, variant.args, call, tuple(spent))
+        return _Step(name, _shape(type, sizes), type.domain.dtype, variant.args, call)
 
     def at_sizes(self, sizes: Mapping[str, int], threads: int) -> Callable[[Arrays], Arrays]:
         """The plan as a function of inputs that have passed the guards with these sizes."""
         needed, steps, outputs = {name for _, name in self.graph.outputs}, [], self._outputs()
-        for node in reversed(self.graph.nodes):
-            if node.op.locality != "given":
-                steps.append(self._step(node, sizes, threads, list(set(node.args) - needed)))
-                needed.update(node.args)
+        computed = (node for node in self.graph.nodes if node.op.locality != "given")
+        for step in reversed([s for node in computed for s in self._steps(node, sizes, threads)]):
+            steps.append(replace(step, spent=tuple(set(step.args) - needed)))
+            needed.discard(step.name)
+            needed.update(step.args)
         steps.reverse()
 
         def run(inputs: Arrays) -> Arrays:
@@ -103,6 +109,10 @@ class Executable:
             }
 
         return run
+
+
+def _shape(type: TensorType, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(evaluate(axis, sizes) for axis in type.shape)
 
 
 def _allocate(step: _Step) -> np.ndarray:

@@ -21,7 +21,7 @@ class Guards:
         self.graph = graph
         self.types = {label: graph.types[node.name] for label, node in graph.inputs.items()}
         self._wanted = [
-            (label, type.domain, None if type.domain.modulus else type.domain.dtype)
+            (label, type.domain, None if type.domain.size else type.domain.dtype)
             for label, type in self.types.items()
         ]
 

@@ -52,7 +52,7 @@ def _trials(instruction: Instruction, call: Callable[..., Any]) -> Iterator[tupl
     blank = np.full(length, 7, dtype)
     if op in ("load", "store"):
         for stride, count in ((s, c) for s in (1, 3) for c in (*range(1, lanes + 2), 2**40)):
-            live, expected, data = min(count, lanes), blank.copy(), args[0][count % 64 :]
+            live, expected, data = min(count, lanes), blank.copy(), args[0][count % 128 :]
             if op == "load":
                 expected[:live], expected[live:lanes] = data[: live * stride : stride], 0
             else:
@@ -61,8 +61,9 @@ def _trials(instruction: Instruction, call: Callable[..., Any]) -> Iterator[tupl
     elif op in ("splat", "bits"):
         yield call(args, blank, _VECTORS, 0, 0), np.repeat(args[0][:_VECTORS], lanes)
     else:
-        if op in ("div", "mod"):
-            args[1] = np.maximum(args[1] >> np.arange(length, dtype=dtype) % 64, 1)
+        if op in ("div", "mod", "mul_mod", "fma_mod"):
+            shifts = np.arange(length, dtype=dtype) % bits(instruction.result)
+            args[-1] = np.maximum(args[-1] >> shifts, 1)
         yield call(args, blank, _VECTORS, 0, 0), MEANINGS[op](*args).astype(dtype)
 
 

@@ -11,7 +11,7 @@ operand, `U` an unsigned one, and `L` the number of lanes.
 from dataclasses import dataclass
 from string import Template
 
-from tokitai_verify.algebra.types import MACHINE, bits
+from tokitai_verify.algebra.types import ARITY, MACHINE, bits
 from tokitai_verify.source.isa import Isa
 
 _ALL, _FLOATS, _SIGNED = " ".join(MACHINE), "f32 f64", "i32 i64"
@@ -25,6 +25,8 @@ class Row:
     spelling: str
     feature: str | None = None
     vector_bytes: int | None = None
+    """The width of the first operand."""
+    results: str = _ALL
 
 
 def _blend(mask: str, first: str = "a", second: str = "b") -> str:
@@ -48,7 +50,80 @@ def _store(part: str = "") -> str:
     )
 
 
-_BITS = "(1u << count) - 1"
+def _intrinsic(name: str, width: int, args: str = "a, b") -> str:
+    given = ", ".join(f"(__m{8 * width}i){arg}" for arg in args.split(", "))
+    return f"($V)_mm{8 * width}_{name}({given})"
+
+
+def _dot4_by_halves(width: int) -> str:
+    """Even and odd bytes apart, for the instruction that takes both at once saturates."""
+    mm, cast = f"_mm{8 * width}", f"(__m{8 * width}i)"
+    even = f"{cast}(a & 0xff00ff), {mm}_srai_epi16({mm}_slli_epi16({cast}b, 8), 8)"
+    odd = f"{mm}_srli_epi16({cast}a, 8), {mm}_srai_epi16({cast}b, 8)"
+    return f"return c + ($V){mm}_madd_epi16({even})\n  + ($V){mm}_madd_epi16({odd});"
+
+
+def _mul_high(width: int) -> str:
+    mm, wide = f"_mm{8 * width}", f"__m{8 * width}i"
+    odd = f"{mm}_mul_epu32({mm}_srli_epi64(({wide})a, 32), {mm}_srli_epi64(({wide})b, 32))"
+    even = f"{mm}_srli_epi64({mm}_mul_epu32(({wide})a, ({wide})b), 32)"
+    blend = "mask_blend_epi32(0xaaaa, even, odd)" if width == 64 else "blend_epi32(even, odd, 0xaa)"
+    return f"{wide} even = {even};\n{wide} odd = {odd};\nreturn ($V){mm}_{blend};"
+
+
+def _widening(source: int, target: int, width: int) -> Row:
+    """Compilers make many steps of this. The operand goes into the low end of a register."""
+    given = width * source // target
+    register = f"__m{8 * max(given, 16)}i"
+    spelling = (
+        f"{register} low = {{0}}; __builtin_memcpy(&low, &a, {given});\n"
+        f"return ($V)_mm{8 * width}_cvtepu{source}_epi{target}(low);"
+    )
+    return Row(
+        "cast", f"n{source}", spelling, "avx512f" if width == 64 else "avx2", given, f"n{target}"
+    )
+
+
+def _narrowing(source: int, target: int) -> Row:
+    spelling = (
+        f"__auto_type low = _mm512_cvtepi{source}_epi{target}((__m512i)a);\n"
+        "$V r; __builtin_memcpy(&r, &low, sizeof r); return r;"
+    )
+    return Row("cast", f"n{source}", spelling, "avx512f", 64, f"n{target}")
+
+
+def _each_lane(value: str) -> str:
+    return f"for (int l = 0; l < $L; l++) a[l] = {value}; return a;"
+
+
+def _mul_poly(low: str) -> str:
+    """The multiples of b come first, so that a tile's rows share them."""
+    return (
+        "$V r = {0};\n#pragma GCC unroll 8\nfor (int n = 0; n < 8; n++) {\n"
+        "  r ^= b & ($V)((a & (uint8_t)(1 << n)) == (uint8_t)(1 << n));\n"
+        f"  b = (b + b) ^ (($V)(($M)b < 0) & {low});\n}}\nreturn r;"
+    )
+
+
+_BITS = "(1ull << count) - 1"
+_BORROW = "((~a & d) | (~(a ^ d) & (a - d))) >> 63"
+"""Whether a < d. A comparison of vectors wider than a register would be made lane by lane."""
+_PLAIN_PRODUCT = (
+    'if (__builtin_constant_p(b[0]) && (b[0] & (b[0] - 1))) __asm__("" : "+v"(b));\nreturn a * b;'
+)
+"""A constant factor is hidden, or the compiler would spend four shifts and sums on it."""
+_WIDTHS = ((64, "avx512bw"), (32, "avx2"))
+_WIDER = ((8, 32), (16, 32), (8, 64), (16, 64), (32, 64))
+_DOT4 = (
+    ("return " + _intrinsic("dpbusd_epi32", 64, "c, a, b") + ";", "avx512vnni", 64),
+    *((_dot4_by_halves(width), feature, width) for width, feature in _WIDTHS),
+    (
+        "for (int n = 0; n < 32; n += 8) c += (a >> n & 255) * ($V)(($M)(b << (24 - n)) >> 24);\n"
+        "return c;",
+        None,
+        None,
+    ),
+)
 _MASK = "(__m256i)(($M){$iota} < (int32_t)count)"
 _WORDS, _LONGS = "f32 i32 n32", "f64 i64 n64"
 
@@ -83,6 +158,22 @@ TABLE = (
         "avx2",
         32,
     ),
+    Row("load", "n8 b8", _load(f"_mm512_maskz_loadu_epi8({_BITS}, p)"), "avx512bw", 64),
+    Row(
+        "store", "n8 b8", _store(f"_mm512_mask_storeu_epi8(p, {_BITS}, (__m512i)a)"), "avx512bw", 64
+    ),
+    Row("mul_aes", "b8", f"return {_intrinsic('gf2p8mul_epi8', 64)};", "gfni", 64),
+    *(Row("mul", "n32", _PLAIN_PRODUCT, feature, width) for width, feature in _WIDTHS),
+    *(Row(op, "n32", *row) for op in ("dot4", "dot4_wrap") for row in _DOT4),
+    *(Row("mul_high", "n32", _mul_high(width), feature, width) for width, feature in _WIDTHS),
+    *(
+        Row(
+            "trim", "n32", f"return {_intrinsic('min_epu32', width, 'a, (a - b)')};", feature, width
+        )
+        for width, feature in _WIDTHS
+    ),
+    *(_widening(*sizes, width) for sizes in _WIDER for width, _ in _WIDTHS),
+    *(_narrowing(source, target) for target, source in _WIDER),
     Row("load", _ALL, _load()),
     Row("store", _ALL, _store()),
     Row("splat", _ALL, "return ($V){$repeated};"),
@@ -92,8 +183,8 @@ TABLE = (
     Row("sub", _ALL, "return a - b;"),
     Row("mul", _ALL, "return a * b;"),
     Row("neg", _ALL, "return -a;"),
-    Row("div", "n64", "return a / b;"),
-    Row("mod", "n64", "return a % b;"),
+    Row("div", "n32 n64", "return a / b;"),
+    Row("mod", "n32 n64", "return a % b;"),
     Row("mul32", "n64", "return (a & 0xffffffffu) * (b & 0xffffffffu);"),
     Row(
         "fma",
@@ -105,6 +196,17 @@ TABLE = (
         "f64",
         "for (int l = 0; l < $L; l++) c[l] = __builtin_fma(a[l], b[l], c[l]); return c;",
     ),
+    Row("mul_high", "n32", _each_lane("(uint64_t)a[l] * b[l] >> 32")),
+    Row("trim", "n32 n64", "return a - (b & ($V)(a >= b));"),
+    Row("add_mod", "n64", f"$V d = c - b; return a - d + (c & -({_BORROW}));"),
+    Row("mul_mod", "n64", _each_lane("(unsigned __int128)a[l] * b[l] % c[l]")),
+    Row("fma_mod", "n64", _each_lane("((unsigned __int128)a[l] * b[l] + c[l]) % d[l]")),
+    Row("bit_and", "b8", "return a & b;"),
+    Row("bit_or", "b8", "return a | b;"),
+    Row("bit_xor", "b8", "return a ^ b;"),
+    Row("mul_poly", "b8", _mul_poly("c")),
+    Row("mul_aes", "b8", _mul_poly("0x1b")),
+    Row("min", _FLOATS, _blend("($M)((a != a) | (a < b) | ((a == b) & (($M)a < 0)))")),
     Row("fma", _SIGNED, "return a * b + c;"),
     Row("max", _FLOATS, _blend("($M)((a != a) | (a > b) | ((a == b) & (($M)b < 0)))")),
     Row("max", _SIGNED, _blend("($M)(($M)a > ($M)b)")),
@@ -113,8 +215,6 @@ TABLE = (
     Row("choose", "i64", "for (int l = 0; l < $L; l++) c[l] = a[l] ? b[l] : c[l]; return c;"),
 )
 """The first row that fits is used."""
-
-_ARITY = {"cast": 1, "neg": 1, "fma": 3, "choose": 3}
 
 
 def scalar(type: str) -> str:
@@ -139,7 +239,7 @@ class Instruction:
     def operands(self) -> tuple[str, ...]:
         """For an operator on vectors, their types."""
         rest = self.result if self.op == "choose" else self.operand
-        return (self.operand, *[rest] * (_ARITY.get(self.op, 2) - 1))
+        return (self.operand, *[rest] * (ARITY.get(self.op, 2) - 1))
 
     def row(self, isa: Isa) -> Row:
         width = self.lanes * bits(self.operand) // 8
@@ -148,6 +248,7 @@ class Instruction:
             for row in TABLE
             if row.op == self.op
             and self.operand in row.types.split()
+            and self.result in row.results.split()
             and row.feature in (None, *isa.features)
             and row.vector_bytes in (None, width)
         )
@@ -170,7 +271,7 @@ class Instruction:
     def definition(self, isa: Isa) -> str:
         element, width, lanes = scalar(self.operand), bits(self.operand), range(self.lanes)
         vector = f"{self.result}x{self.lanes}"
-        vectors = (f"{type}x{self.lanes} {'abc'[n]}" for n, type in enumerate(self.operands))
+        vectors = (f"{type}x{self.lanes} {'abcd'[n]}" for n, type in enumerate(self.operands))
         parameters = {
             "load": f"const {element} *p, int64_t stride, int64_t count",
             "store": f"{element} *p, int64_t stride, int64_t count, {vector} a",

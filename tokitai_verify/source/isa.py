@@ -22,10 +22,12 @@ class Isa:
         return "fma" in self.features or platform.machine() in ("aarch64", "arm64")
 
 
-AVX512 = Isa("avx512", 64, 32, ("avx2", "fma", "avx512f"))
 AVX2 = Isa("avx2", 32, 16, ("avx2", "fma"))
+AVX512 = Isa("avx512", 64, 32, (*AVX2.features, "avx512f", "avx512bw", "avx512dq", "avx512vl"))
+VNNI = Isa("avx512vnni", 64, 32, (*AVX512.features, "avx512vnni"))
+GFNI = Isa("avx512gfni", 64, 32, (*VNNI.features, "gfni"))
 PORTABLE = Isa("portable", 16, 16, ())
-ISAS = {isa.name: isa for isa in (AVX512, AVX2, PORTABLE)}
+ISAS = {isa.name: isa for isa in (GFNI, VNNI, AVX512, AVX2, PORTABLE)}
 
 
 def processor_features() -> frozenset[str]:

@@ -3,9 +3,11 @@
 A kernel's names get a trailing underscore, which no keyword and no helper has.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
+from textwrap import shorten
 
 from tokitai_verify.algebra.expr import ONE, App, Const, Expr, Read, Var, flatten
 from tokitai_verify.algebra.types import INDEX
@@ -72,7 +74,29 @@ class _Function:
         stride = reduce(Expr.__mul__, self.buffers[name].shape[axis + 1 :], ONE)
         return f"&{self.cell(name, index)}, {_index(stride)}, {_index(count)}"
 
-    def value(self, node: Expr, lanes: int) -> str:
+    def value(self, root: Expr, lanes: int) -> str:
+        """A part that occurs twice is given a name. Each arm of a `select` names its own."""
+        uses, lines = Counter[Expr](), list[str]()
+
+        def count(node: Expr) -> None:
+            uses[node] += 1
+            if uses[node] == 1 and isinstance(node, App) and node.op != "select":
+                for arg in node.args:
+                    count(arg)
+
+        @cache
+        def spell(node: Expr) -> str:
+            spelled = self.operation(node, lanes, spell)
+            if uses[node] == 1 or not isinstance(node, App):
+                return spelled
+            lines.append(f"const {node.type}x{lanes} t{len(lines)} = {spelled};")
+            return f"t{len(lines) - 1}"
+
+        count(root)
+        result = spell(root)
+        return f"({{ {' '.join(lines)} {result}; }})" if lines else result
+
+    def operation(self, node: Expr, lanes: int, operand: Callable[[Expr], str]) -> str:
         match node:
             case Const(value, type):
                 return self.call("bits", type, type, lanes, f"{value:#x}ULL")
@@ -86,8 +110,7 @@ class _Function:
             case App("cast", (position,), type) if position.type == INDEX:
                 return self.call("bits", type, type, lanes, _index(position))
             case App(op, args, type):
-                operands = [self.value(arg, lanes) for arg in args]
-                return self.call(op, args[0].type, type, lanes, *operands)
+                return self.call(op, args[0].type, type, lanes, *map(operand, args))
         raise ValueError(f"{node!r} is not a value")
 
     def braces(self, head: str, body: ir.Block, *first: str) -> Iterator[str]:
@@ -144,7 +167,7 @@ class _Function:
             "box": [f"int64_t {name}_" for name in box],
             "scratch": [f"void *restrict scratch{n}" for n in range(len(self.kernel.scratch))],
         }
-        yield from (f"// {line}" for line in str(stages).splitlines())
+        yield from (f"// {shorten(line, 400)}" for line in str(stages).splitlines())
         yield from (f"// scratch {buffer}" for buffer in self.kernel.scratch)
         parameters = ", ".join(each for group in groups.values() for each in group)
         head = f"static __attribute__((noinline)) void {entry}_body({parameters}) "

@@ -38,6 +38,8 @@ class Scan:
     step: Expr
     bound: Expr | None = None
     """For a bounded type, a witness: an integer in `k` that the value after k steps stays under."""
+    floor: Expr | None = None
+    """Likewise, one that it stays over, if zero will not do."""
 
     @property
     def type(self) -> str:

@@ -1,19 +1,23 @@
 """Short spellings of kernel statements, and the steps that all schedules share."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from tokitai_verify.algebra.expr import (
     TRUE,
+    App,
     Const,
     Expr,
     Operand,
     Read,
     Var,
     all_of,
+    cast,
     equal,
     lift,
     minimum,
+    select,
     substitute,
     transform,
     walk,
@@ -32,7 +36,8 @@ def ceil_div(total: Expr, step: int) -> Expr:
 def let(values: Mapping[Var, Expr], *body: ir.Statement) -> ir.Statement:
     for var, value in reversed([*values.items()]):
         body = (ir.Let(body, var.name, value),)
-    return body[0]
+    (statement,) = body
+    return statement
 
 
 def each(
@@ -56,6 +61,12 @@ def lanes_for(stages: Stages, vector_bytes: int) -> int:
     return 8 * vector_bytes // max(bits(n.type) for n in walk(*roots) if n.type in MACHINE)
 
 
+@lru_cache(256)
+def scheduled(schedule: Callable[..., ir.Kernel], *args: object) -> ir.Kernel:
+    """Equal stages get the very same kernel, so it is checked and compiled once."""
+    return schedule(*args)
+
+
 def reads(root: Expr, stages: Stages) -> Iterator[Read]:
     """The reads of inputs."""
     names = {buffer.name for buffer in stages.inputs}
@@ -77,6 +88,11 @@ def vectorised(root: Expr, var: str | None, first: Expr, count: Operand) -> Expr
     """Lane n is the expression at `var = first + n`. Indices must move with `var` at unit speed."""
 
     def load(node: Expr) -> Expr:
+        match node:
+            case App("select", (App("lt", (k, stop)), ir.Load() as live, zero)) if var in k.free:
+                # Lanes past the end of a padded read are zero, as a masked load makes them.
+                k = substitute(k, {var: first})
+                return select(k < stop, replace(live, count=minimum(count, stop - k)), zero)
         if not isinstance(node, Read) or var not in node.free:
             return node
         (axis,) = (n for n, position in enumerate(node.index) if var in position.free)
@@ -84,6 +100,21 @@ def vectorised(root: Expr, var: str | None, first: Expr, count: Operand) -> Expr
         return ir.Load(node.name, index, axis, lift(count), node.type)
 
     return transform(root, load)
+
+
+def without_tables(stages: Stages) -> tuple[Stages, dict[Var, Expr]]:
+    """The stages with a variable for each table of constants, so that it is looked up once."""
+    tables: dict[Expr, Var] = {}
+
+    def named(node: Expr) -> Expr:
+        match node:
+            case App("cast", (App("select", _, "index") as table,), type):
+                return cast(tables.setdefault(table, Var(f"table{len(tables)}")), type)
+        return node
+
+    scans = tuple(replace(scan, step=transform(scan.step, named)) for scan in stages.scans)
+    plain = replace(stages, scans=scans, result=transform(stages.result, named))
+    return plain, {var: table for table, var in tables.items()}
 
 
 def vector_of(name: str, type: str, lanes: int, *index: Expr) -> Expr:

@@ -11,7 +11,7 @@ A tile that hangs over an edge repeats the last row and column, and those lanes 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tokitai_verify.algebra.expr import (
     TRUE,
@@ -30,7 +30,7 @@ from tokitai_verify.algebra.expr import (
     walk,
     within,
 )
-from tokitai_verify.algebra.types import MACHINE
+from tokitai_verify.algebra.types import MACHINE, bits
 from tokitai_verify.kernel import ir
 from tokitai_verify.producers.schedules import build as b
 from tokitai_verify.source.isa import Isa
@@ -66,22 +66,27 @@ def blocking(isa: Isa, type: str) -> Blocking:
     """
     vectors, depth = isa.registers // 8, 512
     panel_bytes = 2**19 if isa.vector_bytes > 32 else 2**20
-    rows = 6 if isa.fuses and MACHINE[type].dtype.kind == "f" else 4
+    in_one_step = (isa.fuses and MACHINE[type].dtype.kind == "f") or isa.registers > 16
+    rows = 6 if in_one_step and type != "n64" else 4
     return Blocking(rows, vectors, depth, panel_bytes // (depth * vectors * isa.vector_bytes))
 
 
-def factors(stages: Stages) -> tuple[Expr, Expr] | None:
-    """If the stages are a matrix product, the factor that varies by row and the one by column."""
+def factors(stages: Stages) -> tuple[int, Expr, Expr] | None:
+    """If the stages are a matrix product: the axis of its rows, and the two factors.
+
+    The left factor varies by row, and the right one along the last axis.
+    """
     if len(stages.scans) != 1 or len(stages.axes) < 2:
         return None
-    i, j = stages.axes[-2:]
-    for node in walk(stages.scans[0].step):
-        if isinstance(node, App) and node.op in ("fma", "mul", "mul32"):
-            for left, right in (node.args[:2], node.args[1::-1]):
+    step, j = stages.scans[0].step, stages.axes[-1]
+    for axis, i in reversed([*enumerate(stages.axes[:-1])]):
+        for node in (n for n in walk(step) if n.type in MACHINE and len(n.parts) > 1):
+            for left, right in (node.parts[:2], node.parts[1::-1]):
                 sides = [x.free & {i, j, COUNTER.name, ACC} for x in (left, right)]
-                rest = transform(stages.scans[0].step, _swap({left: ZERO, right: ZERO}))
-                if sides == [{i, COUNTER.name}, {j, COUNTER.name}] and rest.free.isdisjoint({i, j}):
-                    return left, right
+                if sides != [{i, COUNTER.name}, {j, COUNTER.name}]:
+                    continue
+                if transform(step, _swap({left: ZERO, right: ZERO})).free.isdisjoint({i, j}):
+                    return axis, left, right
     return None
 
 
@@ -96,16 +101,14 @@ def _prefetch(read: Expr) -> ir.Statement:
 
 class _Gemm:
     def __init__(self, stages: Stages, lanes: int, sizes: Blocking) -> None:
+        self.given, (stages, self.tables) = stages, b.without_tables(stages)
         self.stages, self.lanes, self.sizes, (self.scan,) = stages, lanes, sizes, stages.scans
-        *_, rows, columns = enumerate(stages.output.shape)
-        self.rows, self.columns = (
-            b.Tiling(*rows, sizes.rows),
-            b.Tiling(*columns, sizes.vectors * lanes),
-        )
-        self.nest = b.Nest(stages, [self.rows.axis, self.columns.axis])
-        found = factors(stages)
+        found, shape = factors(stages), stages.output.shape
         assert found is not None
-        self.a, self.b = found
+        axis, self.a, self.b = found
+        self.rows = b.Tiling(axis, shape[axis], sizes.rows)
+        self.columns = b.Tiling(len(shape) - 1, shape[-1], sizes.vectors * lanes)
+        self.nest = b.Nest(stages, [self.rows.axis, self.columns.axis])
         scans = (n for n in walk(stages.result) if isinstance(n, Read) and n.name == self.scan.name)
         self.terms = next(scans).index[-1]
         self.slabs = maximum(b.ceil_div(self.terms, sizes.depth), 1)
@@ -214,15 +217,15 @@ class _Gemm:
             earlier = assign(b.vector_of("sums", type, lanes, *spare))
             corner = (_c0 - _row_tile * rows, _c1 - _column_tile * self.columns.width)
             suspend = [unrolled("sums", *corner, b.put("sums", spare, acc, lanes))]
-        start = ir.If((assign(self.scan.init),), equal(_slab, 0), (earlier,))
-        terms = ir.Loop(tuple(self.step(acc, assign)), _k.name, _depth, holding(_base + _k))
+        start = ir.If((assign(self.vector(self.scan.init, False)),), equal(_slab, 0), (earlier,))
+        terms = self.add_terms(acc, assign, *holding(_base + _k))
         end = (
             finish
             if result == acc
             else ir.If((finish,), equal(_slab + 1, self.slabs), tuple(suspend))
         )
         return b.local(
-            "acc", type, [rows, vectors * lanes], ir.Ensure((start,), holding(_base)), terms, end
+            "acc", type, [rows, vectors * lanes], ir.Ensure((start,), holding(_base)), *terms, end
         )
 
     def prefetches(self) -> list[ir.Statement]:
@@ -243,8 +246,11 @@ class _Gemm:
             loops.append(b.each(_r, sizes.rows, {}, in_row, unroll=sizes.rows))
         return [ir.If(tuple(loops), _depth > 0)] if loops else []
 
-    def step(self, acc: Expr, assign: Callable[[Expr], ir.Statement]) -> list[ir.Statement]:
-        """One term. What the step does to the sum on some terms alone is taken out in front."""
+    def add_terms(
+        self, acc: Expr, assign: Callable[[Expr], ir.Statement], holds: ir.Holds
+    ) -> list[ir.Statement]:
+        """The slab's terms. What the step does to the sum on some terms alone is taken out in
+        front: of the term, or of the whole slab if only its first can be such a term."""
         right = b.vector_of("panel", self.b.type, self.lanes, _column_tile, _k, _v * self.lanes)
         left = Read("strip", (_r, _k), self.a.type) if self.packs_rows else self.a
         step = transform(
@@ -252,14 +258,21 @@ class _Gemm:
         )
         left = left if self.packs_rows else self.at(left, i=self.row(_r), k=_base + _k)
         step = substitute(step, {"#a": left, "#b": right, COUNTER.name: _base + _k, ACC: acc})
+        body, before = [assign(step)], []
         for node in walk(step):
             match node:
-                case App("select", (test, then, otherwise)) if otherwise == acc:
-                    return [
-                        ir.If((assign(then),), test),
-                        assign(transform(step, _swap({node: acc}))),
-                    ]
-        return [assign(step)]
+                case App(
+                    "select", (App("eq", (App("mod", (_, Const(period))), _)) as test, then, kept)
+                ) if kept == acc:
+                    body = [assign(transform(step, _swap({node: acc})))]
+                    if period % self.sizes.depth:
+                        body.insert(0, ir.If((assign(then),), test))
+                        continue
+                    due = substitute(test, {_k.name: ZERO}) & (_depth > 0)
+                    before.append(ir.If((assign(then),), due))
+                    early = transform(then, _swap({acc: holds.value}))
+                    holds = replace(holds, value=select(due & equal(_k, 0), early, holds.value))
+        return [*before, ir.Loop(tuple(body), _k.name, _depth, (holds,))]
 
     def slab(self, lead: Expr, height: Expr) -> ir.Statement:
         sizes, width = self.sizes, self.columns.width
@@ -319,9 +332,9 @@ class _Gemm:
         body = b.in_blocks(
             columns.start, columns.stop, columns.tile, sizes.tiles, (_block, _first, _held), body
         )
-        return self.nest.kernel("gemm", self.stages, [columns, rows], body)
+        return self.nest.kernel("gemm", self.given, [columns, rows], b.let(self.tables, body))
 
 
-def gemm(stages: Stages, isa: Isa, sizes: Blocking | None = None) -> ir.Kernel:
-    lanes = b.lanes_for(stages, isa.vector_bytes)
-    return _Gemm(stages, lanes, sizes or blocking(isa, stages.scans[0].type)).kernel()
+def gemm(stages: Stages, isa: Isa) -> ir.Kernel:
+    type = stages.scans[0].type
+    return _Gemm(stages, 8 * isa.vector_bytes // bits(type), blocking(isa, type)).kernel()

@@ -1,0 +1,42 @@
+"""Equations, and witnesses of their use.
+
+The provers are given these very objects, and the checker instantiates these very objects, so a
+statement cannot drift from its use.
+"""
+
+from dataclasses import dataclass
+
+from tokitai_verify.algebra.expr import Expr, Function
+
+
+@dataclass(frozen=True)
+class Equation:
+    """`left = right` for all values of the variables and tensors in it. Indices are natural."""
+
+    name: str
+    left: Expr
+    right: Expr
+    theorem: str | None = None
+    """The Lean theorem that proves it. A law has none: each domain brings its own evidence."""
+    laws: tuple[str, ...] = ()
+    """The laws that the theorem assumes."""
+    conditions: tuple[Expr, ...] = ()
+    counters: tuple[tuple[str, Expr], ...] = ()
+    """A condition in which one of these occurs must hold at each of its values below its extent."""
+    unrolled: str | None = None
+    """A variable that each use sets to a small constant. Folds of that extent are written out."""
+
+
+@dataclass(frozen=True)
+class Use:
+    """A producer's witness that an equation applies at one place in an expression."""
+
+    equation: str
+    context: Expr
+    """The whole expression, with `Var(HOLE)` where one side of the equation stands."""
+    bindings: tuple[tuple[str, Function], ...]
+    """What each variable and tensor of the equation stands for."""
+    backwards: bool = False
+
+
+HOLE = "hole"

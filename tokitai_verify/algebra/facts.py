@@ -1,0 +1,191 @@
+"""Theorems that certificates and exact drivers rest on, as opposed to those that plans use.
+
+A driver discharges its facts before it first runs. Where a formula is named here, the driver
+evaluates that same formula. That the rest of a driver does what its fact describes is trusted.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tokitai_verify.algebra.congruences import total
+from tokitai_verify.algebra.expr import App, Const, Expr, Read, Var, equal, implies, select
+from tokitai_verify.algebra.types import INDEX, INTEGER
+
+
+@dataclass(frozen=True)
+class Fact:
+    """`claim`, for all values of its variables and tensors that meet the conditions."""
+
+    theorem: str
+    claim: Expr
+    conditions: tuple[Expr, ...] = ()
+    counters: tuple[tuple[str, Expr], ...] = ()
+
+
+_zero = Const(0, INTEGER)
+_p, _x, _y = (Var(name, INTEGER) for name in "pxy")
+_K, _N, _i, _j, _k, _v, _w = map(Var, "KNijkvw")
+
+
+def _at(name: str, *index: Expr, type: str = INTEGER) -> Expr:
+    return Read(name, index, type)
+
+
+def _power(exponent: Expr) -> Expr:
+    return App("pow", (_p, exponent), INTEGER)
+
+
+def _at_least(value: Expr, valuation: Expr) -> Expr:
+    return equal(value % _power(valuation), 0)
+
+
+def _exactly(value: Expr, valuation: Expr) -> Expr:
+    return _at_least(value, valuation) & ~_at_least(value, valuation + 1)
+
+
+def _least(a: Expr, b: Expr) -> Expr:
+    return select(a < b, a, b)
+
+
+def vanishes(left: Expr, right: Expr, digits: Expr) -> Expr:
+    """That a product of factors with these valuations is zero to this many digits."""
+    return digits <= left + right
+
+
+def may_shift(left: Expr, right: Expr, taken: Expr, other: Expr, shift: Expr) -> Expr:
+    """That `taken` and `other` digits can be divided out of the factors, `shift` in all."""
+    return (taken <= left) & (other <= right) & equal(taken + other, shift)
+
+
+def _sparse(
+    name: str,
+    a: Callable[[Expr], Expr],
+    b: Callable[[Expr], Expr],
+    numbers: Callable[[str, Expr], Expr],
+    shift: Expr,
+    digits: Expr,
+    counters: tuple[tuple[str, Expr], ...] = (),
+) -> Fact:
+    """Terms that vanish are skipped, and the others are computed to `digits` digits alone."""
+
+    def skipped(k: Expr) -> Expr:
+        return vanishes(numbers("va", k), numbers("vb", k), _N)
+
+    def term(k: Expr) -> Expr:
+        left, right = (
+            x(k) // _power(numbers(taken, k)) % _power(digits)
+            for x, taken in ((a, "da"), (b, "db"))
+        )
+        return select(skipped(k), _zero, left * right)
+
+    dense = total("k", _K, lambda k: a(k) * b(k)) % _power(_N)
+    claim = equal(dense, total("k", _K, term) % _power(digits) * _power(shift))
+    va, vb, da, db = (numbers(name, _k) for name in ("va", "vb", "da", "db"))
+    conditions = (
+        _p > 0,
+        _at_least(a(_k), va),
+        _at_least(b(_k), vb),
+        skipped(_k) | may_shift(va, vb, da, db, shift),
+        equal(shift + digits, _N),
+    )
+    return Fact(name, claim, conditions, (*counters, ("k", _K)))
+
+
+def _sparse_matrix() -> Fact:
+    """Valuations are kept for tiles of T by T. It holds of each entry (i, j) of the product."""
+    row, column = _i // Var("T"), _j // Var("T")
+
+    def numbers(name: str, k: Expr) -> Expr:
+        inner = k // Var("T")
+        tile = {"va": (row, inner), "vb": (inner, column)}.get(name, (row, inner, column))
+        return _at(name, *tile, type=INDEX)
+
+    shift, digits = (_at(name, row, column, type=INDEX) for name in ("shift", "digits"))
+    a, b = (lambda k: _at("a", _i, k)), (lambda k: _at("b", k, _j))
+    return _sparse("sparse_matrix", a, b, numbers, shift, digits)
+
+
+def _ball_dot() -> Fact:
+    """However a and b move within their precisions, the sum keeps its first N digits."""
+    a, b, ea, eb = (_at(name, _k) for name in ("a", "b", "ea", "eb"))
+    va, vb, pa, pb = (_at(name, _k, type=INDEX) for name in ("va", "vb", "pa", "pb"))
+    moved = total("k", _K, lambda k: (_at("a", k) + _at("ea", k)) * (_at("b", k) + _at("eb", k)))
+    conditions = (
+        _at_least(a, va) & _at_least(b, vb) & _at_least(ea, pa) & _at_least(eb, pb),
+        (va <= pa) & (vb <= pb) & (pa + vb >= _N) & (va + pb >= _N),
+    )
+    claim = _at_least(moved - total("k", _K, lambda k: _at("a", k) * _at("b", k)), _N)
+    return Fact("ball_dot", claim, conditions, (("k", _K),))
+
+
+def _hensel() -> Fact:
+    """Newton's step on a polynomial doubles the digits to which it vanishes."""
+    degree, step = Var("D"), Var("step", INTEGER)
+
+    def power(x: Expr, n: Expr) -> Expr:
+        return App("pow", (x, n), INTEGER)
+
+    def f(x: Expr) -> Expr:
+        return total("k", degree + 1, lambda k: _at("c", k) * power(x, k))
+
+    slope = total(
+        "k", degree, lambda k: App("cast", (k + 1,), INTEGER) * _at("c", k + 1) * power(_x, k)
+    )
+    conditions = (_at_least(step, _N), _at_least(f(_x) + slope * step, _N * 2))
+    return Fact("hensel_step", _at_least(f(_x + step), _N * 2), conditions)
+
+
+def _limbs() -> Fact:
+    """Numbers or polynomials in base p: digit d of a sum of products pairs limbs i + j = d."""
+    left, right = Var("L"), Var("M")
+
+    def number(name: str, limbs: Expr, k: Expr) -> Expr:
+        return total("i", limbs, lambda i: _at(name, i, k) * _power(i))
+
+    def digit(d: Expr) -> Expr:
+        def pair(i: Expr, j: Expr) -> Expr:
+            dot = total("k", _K, lambda k: _at("a", i, k) * _at("b", j, k))
+            return select(equal(i + j, d), dot, _zero)
+
+        return total("i", left, lambda i: total("j", right, lambda j: pair(i, j)))
+
+    whole = total("k", _K, lambda k: number("a", left, k) * number("b", right, k))
+    return Fact(
+        "dot_by_limbs", equal(whole, total("d", left + right, lambda d: digit(d) * _power(d)))
+    )
+
+
+_divisor = App("cast", (Var("d"),), INTEGER)
+_prime = Var("q")
+ULTRAMETRIC = Fact(
+    "ultrametric", _at_least(_x + _y, _least(_v, _w)), (_at_least(_x, _v), _at_least(_y, _w))
+)
+VALUATION_OF_PRODUCT = Fact(
+    "valuation_mul",
+    _exactly(_x * _y, _v + _w),
+    (
+        equal(_p, App("cast", (_prime,), INTEGER)) & (_p > 1),
+        implies(_divisor > 1, ~equal(_p % _divisor, 0)),
+        _exactly(_x, _v),
+        _exactly(_y, _w),
+    ),
+    (("d", _prime),),
+)
+SPARSE = (
+    Fact(
+        "sparse_scalar",
+        _at_least(_x * _y, _N),
+        (_at_least(_x, _v), _at_least(_y, _w), vanishes(_v, _w, _N)),
+    ),
+    _sparse(
+        "sparse_dot",
+        lambda k: _at("a", k),
+        lambda k: _at("b", k),
+        lambda name, k: _at(name, k, type=INDEX),
+        Var("shift"),
+        Var("digits"),
+    ),
+    _sparse_matrix(),
+)
+BALL_DOT, HENSEL, LIMBS = _ball_dot(), _hensel(), _limbs()
+FACTS = (ULTRAMETRIC, VALUATION_OF_PRODUCT, *SPARSE, BALL_DOT, HENSEL, LIMBS)

@@ -1,0 +1,1 @@
+"""p-adic numbers as balls, their linear algebra, and the valuation-sparse product."""
