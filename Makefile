@@ -18,6 +18,7 @@ lint: .venv/dev
 
 benchmark: .venv/dev
 	$(BIN)/python artifacts/benchmark.py
+	$(BIN)/python artifacts/exact_benchmark.py
 
 mutation: .venv/dev
 	$(BIN)/python artifacts/mutation.py

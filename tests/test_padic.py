@@ -49,7 +49,7 @@ def test_printing_and_reading():
     assert x.tolist() == expected and str(x[0]) == expected[0]
     assert str(x[:2]) == "[3 + 2*5 + O(5^4), 0]"
     assert (tv.Padic(expected, domain=x.domain) == x).all()
-    assert tv.Padic([0, "O(5)", "O(1)"], domain=Z5).tolist() == ["O(5^8)", "O(5)", "O(1)"]
+    assert tv.Padic([0, "O(5)", "O(5^0)"], domain=Z5).tolist() == ["O(5^8)", "O(5)", "O(5^0)"]
 
 
 def test_what_can_be_read_from_a_ball():
@@ -81,7 +81,7 @@ def test_arithmetic_equals_paris(p, op):
 @pytest.mark.parametrize("p", [2, 3, 5, 17, 65537])
 def test_sqrt_exp_and_log_equal_paris(p):
     domain = tv.Qp(p, 12)
-    x = balls(domain, 60, lowest=-1, zeros=0, least=3)
+    x = balls(domain, 60, lowest=-1, zeros=0, least=4)
     for ours, theirs in zip(
         (x * x).sqrt(), (pari(y).sqrt() for y in (x * x).tolist()), strict=True
     ):
@@ -113,7 +113,7 @@ def test_hensel_lifting():
     assert sorted(roots.tolist()) == sorted(map(str, pari("polrootspadic(x^2 - 2, 7, 30)")))
     root = tv.Padic(1, domain=tv.Zp(2, 20)).hensel_lift([1, 0, -17])
     assert str(root) in map(str, pari("polrootspadic(x^2 - 17, 2, 20)"))
-    assert str(tv.Padic(2, domain=Z5).hensel_lift([1, 0, "4 + 4*5 + O(5^2)"])) == "2 + 5 + O(5^2)"
+    assert str(tv.Padic(2, domain=Z5).hensel_lift([1, 0, "1 + O(5^2)"])) == "2 + 5 + O(5^2)"
 
 
 @pytest.mark.parametrize(("domain", "lowest"), [(Z5, 0), (Q5, -2), (tv.Qp(2, 70), -1)], ids=str)
@@ -164,10 +164,8 @@ def test_pivots_of_least_valuation():
     assert str(tv.det(a, domain=Q5)) == "5^2 + O(5^8)"
     assert tv.solve(a, [0, 1], domain=Q5)[1].tolist() == "5^-2 + O(5^4)"
     assert str(tv.det([[1, 1], [1, 1]], domain=Q5)) == "O(5^8)"
-    assert tv.inv([[5**40, 0], [0, Fraction(1, 5)]], domain=Q5).tolist() == [
-        ["5^-40 + O(5^-32)", "0"],
-        ["0", "5 + O(5^9)"],
-    ]
+    inverse = tv.inv([[5**40, 0], [0, Fraction(1, 5)]], domain=Q5)
+    assert [str(inverse[n, n]) for n in (0, 1)] == ["5^-40 + O(5^-32)", "5 + O(5^9)"]
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import tokitai_verify as tv
-from tokitai_verify.frontend.table import read_table
+from tokitai_verify.frontend.array_files import read_inputs
 
 
 def read(tmp_path, content, type=tv.f64["M", "N"]):
     (path := tmp_path / "table.csv").write_bytes(
         content if isinstance(content, bytes) else content.encode()
     )
-    return read_table(path, type).tolist()
+    return read_inputs([str(path)], {"x": type})["x"].tolist()
 
 
 @pytest.mark.parametrize(

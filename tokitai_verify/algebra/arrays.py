@@ -111,4 +111,4 @@ def _reduced(array: np.ndarray, domain: Domain, size: int) -> Any:
     if domain.modulus and size < 2**63:
         return array.astype(np.uint64 if array.dtype.kind == "u" else np.int64) % size
     distinct, places = np.unique(array, return_inverse=True)
-    return _reduced(distinct.astype(object), domain, size)[places].reshape(array.shape)
+    return _reduced(distinct.astype(object), domain, size)[places.ravel()].reshape(array.shape)

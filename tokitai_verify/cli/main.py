@@ -2,13 +2,16 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from tokitai_verify import functions
+from tokitai_verify.cli import matrices
 from tokitai_verify.cli.doctor import examine
 from tokitai_verify.cli.report import Facts, Progress, ledger_facts, refuse, report
 from tokitai_verify.errors import InputError
@@ -29,6 +32,14 @@ Threads = Annotated[
 ]
 Timeout = Annotated[float, typer.Option(help="The limit on each z3 query, in seconds.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Matrix = Annotated[Path, typer.Argument(help="A .npy, .csv or Matrix Market (.mtx) file.")]
+Ring = Annotated[
+    str | None,
+    typer.Option(help="GF(q), Zmod(n), ZZ, QQ, Zp(p, digits), Qp(p, digits), boolean, f64, ..."),
+]
+Result = Annotated[
+    Path | None, typer.Option(help="A .npy, .csv or .mtx file. By default, CSV on standard output.")
+]
 
 
 def _print_version(asked: bool) -> None:
@@ -52,11 +63,13 @@ def _top(
     """
 
 
-def _check_destination(path: Path | None, suffix: str, sources: Sequence[Path] = ()) -> None:
+def _check_destination(
+    path: Path | None, suffixes: Sequence[str], sources: Sequence[Path] = ()
+) -> None:
     if path is None:
         return
-    if path.suffix.lower() != suffix:
-        raise InputError(f"cannot write {path}: the name must end in {suffix}")
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"cannot write {path}: the name must end in {' or '.join(suffixes)}")
     if not path.absolute().parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
     if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
@@ -69,7 +82,7 @@ def run(
     inputs: Annotated[
         list[str] | None,
         typer.Option(
-            "--input", metavar="NAME=FILE", help="A .npy, .npz, .safetensors or .csv file."
+            "--input", metavar="NAME=FILE", help="A .npy, .npz, .safetensors, .csv or .mtx file."
         ),
     ] = None,
     output: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Where to write.")] = None,
@@ -83,13 +96,13 @@ def run(
     """Prove a program, then run it on arrays from files."""
 
     def command(progress: Progress) -> Facts:
-        _check_destination(output, ".npz")
+        _check_destination(output, [".npz"])
         start = time.perf_counter()
         plan = proved(
             program, Options(target, numerics, threads, mode, Effort(timeout, progress=progress))
         )
         files = [split_argument(argument, list(plan.inputs))[1] for argument in inputs or ()]
-        _check_destination(output, ".npz", files)
+        _check_destination(output, [".npz"], files)
         arrays = read_inputs(inputs or (), plan.inputs)
         built(plan)
         seconds = {"compile": time.perf_counter() - start}
@@ -129,7 +142,7 @@ def check(
     """Prove a program without running it."""
 
     def command(progress: Progress) -> Facts:
-        _check_destination(plan, ".tkplan")
+        _check_destination(plan, [".tkplan"])
         found = proved(
             program, Options(target, numerics, threads, mode, Effort(timeout, progress=progress))
         )
@@ -160,6 +173,77 @@ def replay(
         return ledger_facts(ledger) | {"status": 0 if ledger.entries else 3}
 
     return report(command, as_json)
+
+
+def _on_matrices(
+    job: Callable[..., Any],
+    files: list[Path],
+    domain: str | None,
+    output: Path | None,
+    options: Callable[[Effort], Options],
+    timeout: float,
+    as_json: bool,
+) -> int:
+    def command(progress: Progress) -> Facts:
+        _check_destination(output, matrices.SUFFIXES, files)
+        return matrices.computed(
+            job, files, domain, output, options(Effort(timeout, progress=progress))
+        )
+
+    return report(command, as_json)
+
+
+@app.command()
+def matmul(
+    a: Matrix,
+    b: Matrix,
+    domain: Ring = None,
+    output: Result = None,
+    target: Target = "cpu",
+    numerics: Numerics = "real",
+    mode: Mode = "reference",
+    threads: Threads = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    as_json: Json = False,
+) -> int:
+    """Multiply two matrices in proved kernels."""
+    options = partial(Options, target, numerics, threads, mode)
+    return _on_matrices(functions.multiplied, [a, b], domain, output, options, timeout, as_json)
+
+
+@app.command()
+def solve(
+    a: Matrix,
+    b: Matrix,
+    domain: Ring = None,
+    output: Result = None,
+    target: Target = "cpu",
+    numerics: Numerics = "real",
+    mode: Mode = "reference",
+    threads: Threads = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    as_json: Json = False,
+) -> int:
+    """Solve A x = B exactly, and check the solution."""
+    options = partial(Options, target, numerics, threads, mode)
+    return _on_matrices(functions.solution, [a, b], domain, output, options, timeout, as_json)
+
+
+@app.command()
+def det(
+    a: Matrix,
+    domain: Ring = None,
+    output: Result = None,
+    target: Target = "cpu",
+    numerics: Numerics = "real",
+    mode: Mode = "reference",
+    threads: Threads = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    as_json: Json = False,
+) -> int:
+    """Find an exact determinant, from a factorisation that is checked."""
+    options = partial(Options, target, numerics, threads, mode)
+    return _on_matrices(functions.determinant, [a], domain, output, options, timeout, as_json)
 
 
 @app.command()

@@ -6,6 +6,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from typing import Any, TextIO
 
@@ -37,16 +38,16 @@ class Progress:
     """A spinner on a terminal, and a line for each stage elsewhere."""
 
     def __init__(self, quiet: bool) -> None:
-        self.console, self.quiet, self.stage = Console(stderr=True, highlight=False), quiet, ""
+        self.console, self.quiet, self.shown = Console(stderr=True, highlight=False), quiet, {""}
         self.status = self.console.status("") if sys.stderr.isatty() else None
 
     def __call__(self, stage: str, done: int, total: int) -> None:
         if self.status:
             self.status.update(stage + (f" {done}/{total}" if total else ""))
             self.status.start()
-        elif stage != self.stage and not self.quiet:
+        elif stage not in self.shown and not self.quiet:
             self.console.print(stage + (f" {total} obligations" if total else ""))
-        self.stage = stage
+        self.shown.add(stage)
 
     def stop(self) -> None:
         if self.status:
@@ -67,7 +68,7 @@ def ledger_facts(ledger: Ledger) -> Facts:
 
 
 def _show(facts: Facts) -> None:
-    hidden = ("format", "verdict", "obligations", "claim")
+    hidden = ("format", "verdict", "obligations", "claim", "result", "shape")
     lines = {name: value for name, value in facts.items() if name not in hidden}
     if "obligations" in facts:
         rows, total = facts["obligations"], sum(row["count"] for row in facts["obligations"])
@@ -111,8 +112,12 @@ def report(command: Callable[[Progress], Facts], as_json: bool) -> int:
         return refuse(error, as_json)
     facts["seconds"] = facts.get("seconds", {}) | {"total": time.perf_counter() - start}
     status: int = facts.pop("status", 0)
+    result = facts.pop("text", None)
     if as_json:
         print(json.dumps(facts))
     else:
-        _show(facts)
+        # Standard output holds the result alone, if there is one, so that it can be piped.
+        with redirect_stdout(sys.stdout if result is None else sys.stderr):
+            _show(facts)
+        print(result or "", end="")
     return status

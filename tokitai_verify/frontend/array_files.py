@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tokitai_verify.algebra.domains import TensorType
+from tokitai_verify.algebra.domains import Domain, TensorType
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.matrix_market import read_matrix_market
 from tokitai_verify.frontend.table import read_table
 from tokitai_verify.storage import atomic_file
 
 _ARCHIVES = (".npz", ".safetensors")
+_TEXTS = {".csv": read_table, ".mtx": read_matrix_market}
 
 
 def _read(path: Path) -> np.ndarray | dict[str, np.ndarray]:
@@ -26,6 +28,33 @@ def _read(path: Path) -> np.ndarray | dict[str, np.ndarray]:
     except Exception as error:  # the readers' errors share no base class
         reason = "it is damaged, or holds Python objects" if "pickle" in str(error) else error
         raise InputError(f"{path} is not a readable {path.suffix} file: {reason}") from error
+
+
+def read_matrix(path: Path, domain: Domain | None) -> np.ndarray:
+    """The one array of a .npy, .csv or .mtx file. Text is read in the domain."""
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    if (suffix := path.suffix.lower()) in _TEXTS:
+        if domain is None:
+            raise InputError(f"say what {path} holds, as in --domain f64 or --domain 'GF(7)'")
+        try:
+            return _TEXTS[suffix](path, domain)
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if suffix != ".npy" or not isinstance(array := _read(path), np.ndarray):
+        raise InputError(f"{path} is not a .npy, .csv or .mtx file")
+    return array
+
+
+def _of_rank(path: Path, type: TensorType) -> np.ndarray:
+    """A vector may be written as one row or one column."""
+    table, rank = read_matrix(path, type.domain), len(type.shape)
+    if rank == 2:
+        return table
+    if (rank == 1 and 1 in table.shape) or (rank == 0 and table.size == 1):
+        return table.reshape([-1] * rank)
+    rows, columns = table.shape
+    raise InputError(f"{path} is a table of {rows} by {columns}, which does not make a {type}")
 
 
 def split_argument(argument: str, labels: Sequence[str]) -> tuple[str | None, Path]:
@@ -45,12 +74,12 @@ def _from_file(
     suffix = path.suffix.lower()
     if not path.is_file():
         raise InputError(f"there is no file {path}")
-    if suffix not in (".npy", ".csv", *_ARCHIVES):
-        raise InputError(f"{path} is not a .npy, .npz, .safetensors or .csv file")
+    if suffix not in (".npy", *_TEXTS, *_ARCHIVES):
+        raise InputError(f"{path} is not a .npy, .npz, .safetensors, .csv or .mtx file")
     label = label or (next(iter(types)) if len(types) == 1 else None)
     if label is None and suffix not in _ARCHIVES:
         raise InputError(f"say which input {path} is, as NAME={path}: {', '.join(types)}")
-    content = read_table(path, types[label]) if label and suffix == ".csv" else _read(path)
+    content = _of_rank(path, types[label]) if label and suffix in _TEXTS else _read(path)
     if isinstance(content, np.ndarray):
         return {label or path.stem: content}
     if label and len(content) == 1:

@@ -2,18 +2,15 @@
 
 import csv
 import re
-from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from tokitai_verify.algebra.arrays import in_domain
-from tokitai_verify.algebra.domains import TensorType
+from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.numerals import NUMBER, as_domain, number
 
-_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?|inf|infinity|nan)", re.I | re.A)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _SPREADSHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
 _COMMENT = re.compile(rf"sep=|(?!{_SPREADSHEET_ERROR})#")
@@ -25,6 +22,7 @@ def _rows(path: Path) -> _Rows:
     """The rows that are not blank, each with its line number."""
     try:
         lines = path.read_text(encoding="utf-8-sig").replace("\N{MINUS SIGN}", "-").split("\n")
+        lines = [line.replace(" + ", "+") if "O(" in line else line for line in lines]
         lines = ["" if _COMMENT.match(line) else line for line in lines]
         ending = "".join([line.strip() for line in lines if line.strip()][-3:])
         delimiter = next((mark for mark in "\t;," if mark in ending), " ")
@@ -38,7 +36,7 @@ def _rows(path: Path) -> _Rows:
     if all(len(cells) == 1 for _, cells in filled):
         # In a single column, a blank line between two numbers is how a missing value is saved.
         for (line, (above,)), (below, _) in pairwise(filled):
-            if below > line + 1 and _NUMBER.fullmatch(above):
+            if below > line + 1 and NUMBER.fullmatch(above):
                 raise InputError(f"{path}, line {line + 1}: a value is missing; write nan for it")
     rows = filled
     while rows and not any(cells[-1] for _, cells in rows):
@@ -50,7 +48,7 @@ def _is_heading(cells: list[str]) -> bool:
     """Words alone. A row with one mistyped number in it must be reported, not skipped."""
     words = [cell for cell in cells if cell]
     return all(
-        re.match(r"\W*[^\W\d]", w) and not _NUMBER.fullmatch(w) and not _MISSING.fullmatch(w)
+        re.match(r"(?!O\()\W*[^\W\d]", w) and not NUMBER.fullmatch(w) and not _MISSING.fullmatch(w)
         for w in words
     )
 
@@ -78,21 +76,8 @@ def _decimal_commas(path: Path, rows: _Rows) -> _Rows:
     return [(line, [cell.replace(",", ".") for cell in cells]) for line, cells in rows]
 
 
-def _number(cell: str, whole: bool) -> Any:
-    if not _NUMBER.fullmatch(cell):
-        raise ValueError("is not a number" if cell else "is empty; write nan for a missing value")
-    exact = Decimal(cell)
-    if not whole:
-        if exact.is_finite() and np.isinf(float(cell)):
-            raise ValueError("is too large")
-        return float(cell)
-    if not exact.is_finite() or exact != exact.to_integral_value():
-        raise ValueError("is not an integer")
-    return int(exact)
-
-
-def read_table(path: Path, type: TensorType) -> np.ndarray:
-    """A matrix, a vector in one row or one column, or a single number. Headings are skipped."""
+def read_table(path: Path, domain: Domain) -> np.ndarray:
+    """A matrix. Headings are skipped."""
     rows = _rows(path)
     if _numbers_its_columns(rows):
         raise InputError(
@@ -116,17 +101,9 @@ def read_table(path: Path, type: TensorType) -> np.ndarray:
             )
         for column, cell in enumerate(cells, 1):
             try:
-                values.append(_number(cell, whole=type.domain.rounding is None))
+                values.append(number(cell, domain))
             except ValueError as error:
                 raise InputError(
-                    f"{path}, line {line}, column {column}: {cell!r} {error}"
+                    f"{path}, line {line}, column {column}: {cell[:60]!r} {error}"
                 ) from None
-    table, rank = (
-        in_domain(values, type.domain, str(path)).reshape(len(rows), width),
-        len(type.shape),
-    )
-    if rank == 2:
-        return table
-    if (rank == 1 and 1 in table.shape) or (rank == 0 and table.size == 1):
-        return table.reshape([-1] * rank)
-    raise InputError(f"{path} is a table of {len(rows)} by {width}, which does not make a {type}")
+    return as_domain(np.array(values, object).reshape(len(rows), width), domain, str(path))

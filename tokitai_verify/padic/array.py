@@ -28,7 +28,7 @@ _TERM = re.compile(
 def _parsed(text: str, p: int) -> tuple[Fraction, float]:
     """The centre and the precision of `3 + 2*5 + O(5^4)`, or of a plain integer or fraction."""
     *terms, last = text.replace(" ", "").split("+")
-    error = re.fullmatch(rf"O\((?:(1)|{p}(?:\^(-?\d{{1,12}}))?)\)", last, re.A)
+    error = re.fullmatch(rf"O\({p}(?:\^(-?\d{{1,12}}))?\)", last, re.A)
     total = Fraction(0)
     for term in terms if error else [*terms, last]:
         found = _TERM.fullmatch(term)
@@ -37,7 +37,7 @@ def _parsed(text: str, p: int) -> tuple[Fraction, float]:
         total += Fraction(found[1] if found[2] or not found[3] else 1) * Fraction(p) ** int(
             found[3] or bool(found[2])
         )
-    return total, (0 if error[1] else int(error[2] or 1)) if error else np.inf
+    return total, int(error[1] or 1) if error else np.inf
 
 
 def balls_of(values: Any, domain: PadicDomain, digits: int | None = None) -> Balls:

@@ -166,7 +166,7 @@ class Balls:
         unit, first, terms = self.unit[at], int(self.valuation[at]), []
 
         def power(n: int) -> str:
-            return "1" if n == 0 else str(self.p) if n == 1 else f"{self.p}^{n}"
+            return str(self.p) if n == 1 else f"{self.p}^{n}"
 
         for n in range(first, first + self.digits[at]):
             unit, digit = divmod(unit, self.p)

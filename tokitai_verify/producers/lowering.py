@@ -164,7 +164,7 @@ class Lowering:
                 largest = (self.modulus - 1) ** (2 if product else 1)
                 shrunk = (WORD - 1) * (WORD % self.modulus + 1)
                 delay = min((WORD**2 - 1 - shrunk) // largest, MAX_SIZE)
-                if extent == ONE or delay < 1 or self.modulus > WORD:
+                if extent == ONE or delay < 2 or self.modulus > WORD:
                     return replace(self, bound=p - 1)
                 given: dict[str, Expr | Function] = {
                     "D": Const(delay),

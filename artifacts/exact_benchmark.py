@@ -1,0 +1,259 @@
+"""Exact arithmetic beside the fastest peers, in one process. Writes `artifacts/exact_speed.json`.
+
+Run it on an idle machine: `make benchmark`. It installs FFLAS-FFPACK and M4RIE from conda-forge,
+and needs a C++ compiler. The int8 row needs PyTorch.
+"""
+
+import argparse
+import asyncio
+import ctypes
+import json
+import os
+import statistics
+import subprocess
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+from importlib import metadata, util
+from pathlib import Path
+from typing import Any
+
+import benchmark  # first, for it frees OpenBLAS to choose its kernel
+import flint
+import numpy as np
+import rattler
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import tokitai_verify as tv
+from tokitai_verify.eager import Engine
+from tokitai_verify.functions import multiplied
+from tokitai_verify.plan import Options
+from tokitai_verify.source import isa
+from tokitai_verify.storage import cache_root
+
+N = 1024
+MODULI = {
+    "GF(251)": 251,
+    "GF(65521)": 65521,
+    "GF(2^31-1)": 2**31 - 1,
+    "GF(2^61-1)": 2**61 - 1,
+    "GF(2^64-2^32+1)": 2**64 - 2**32 + 1,
+    "Zp(5, 20)": 5**20,
+}
+Timed = Callable[[], float]
+random = np.random.default_rng(0)
+
+
+def native_peers() -> tuple[ctypes.CDLL, dict[str, str]]:
+    prefix = cache_root() / "peers"
+
+    async def install() -> dict[str, str]:
+        records = await rattler.solve(
+            ["conda-forge"],
+            ["fflas-ffpack", "m4rie", "openblas"],
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, show_progress=False)
+        return {record.name.normalized: str(record.version) for record in records}
+
+    versions, library = asyncio.run(install()), prefix / "peers.so"
+    command = ["c++", "-O3", "-march=native", "-shared", "-fPIC", "-w", "-o", library]
+    command += [Path(__file__).with_name("peers.cpp"), f"-I{prefix}/include", f"-L{prefix}/lib"]
+    command += [f"-l{name}" for name in ("givaro", "gmpxx", "gmp", "openblas", "m4rie", "m4ri")]
+    subprocess.run([*command, f"-Wl,-rpath,{prefix}/lib"], check=True)
+    peers = ctypes.CDLL(str(library))
+    for function in (peers.fflas_product, peers.m4rie_product):
+        function.argtypes, function.restype = [ctypes.c_long] * 2, ctypes.c_double
+    return peers, {name: versions[name] for name in ("fflas-ffpack", "m4rie", "openblas")}
+
+
+def timed(call: Callable[[], object]) -> Timed:
+    def once() -> float:
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+
+    return once
+
+
+def race(name: str, runners: dict[str, Timed], rounds: int) -> dict[str, Any]:
+    """They take turns. A ratio is the median of a runner's time over that of the first."""
+
+    def turn(runner: Timed) -> float:
+        first = runner()
+        return first if first > 0.2 else statistics.median(runner() for _ in range(3))
+
+    for runner in runners.values():
+        runner()
+    turns = [[turn(runner) for runner in runners.values()] for _ in range(rounds)]
+    found = {
+        label: {
+            "ms": round(1e3 * statistics.median(times[n] for times in turns), 2),
+            "ratio": round(statistics.median(times[n] / times[0] for times in turns), 2),
+        }
+        for n, label in enumerate(runners)
+    }
+    print(
+        f"{name:<24}", *(f"{k} {v['ms']} ms ({v['ratio']}x);" for k, v in found.items()), flush=True
+    )
+    return found
+
+
+def residues(n: int, *shape: int) -> np.ndarray:
+    return random.integers(n, size=shape, dtype=np.uint64).astype(np.min_scalar_type(n - 1))
+
+
+def ours(a: np.ndarray, b: np.ndarray, domain: tv.Domain) -> dict[str, Timed]:
+    return {
+        f"tokitai x{n}": timed(lambda n=n: tv.matmul(a, b, domain=domain, threads=n))
+        for n in (1, 2)
+    }
+
+
+def without_vnni(a: np.ndarray, b: np.ndarray, domain: tv.Domain) -> dict[str, Timed]:
+    def on(name: str, engine: Engine) -> None:
+        os.environ["TOKITAI_ISA"] = name
+        multiplied(a, b, domain, engine)
+        del os.environ["TOKITAI_ISA"]
+
+    engines = {
+        each.name: Engine(Options(threads=1))
+        for each in (isa.AVX2, isa.PORTABLE)
+        if each in isa.available()
+    }
+    return {
+        f"tokitai {name}": timed(lambda pair=(name, engine): on(*pair))
+        for name, engine in engines.items()
+    }
+
+
+def peak(a: np.ndarray, b: np.ndarray, domain: tv.Domain) -> float:
+    """Temporaries and the result, over the operands. Each thread's packing buffers come on top."""
+    tracemalloc.start()
+    tv.matmul(a, b, domain=domain, threads=1)
+    found = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return round(found / (a.nbytes + b.nbytes), 2)
+
+
+def jobs(
+    peers: ctypes.CDLL,
+) -> Iterator[tuple[str, np.ndarray, np.ndarray, tv.Domain, dict[str, Timed]]]:
+    for name, n in MODULI.items():
+        a, b, domain = (
+            residues(n, N, N),
+            residues(n, N, N),
+            tv.Zp(5, 20) if n == 5**20 else tv.GF(n),
+        )
+        left, right = (flint.nmod_mat(x.tolist(), n) for x in (a, b))
+        assert tv.matmul(a, b, domain=domain).ravel().tolist() == [
+            *map(int, (left * right).entries())
+        ]
+        others = {"python-flint": timed(lambda left=left, right=right: left * right)}
+        if n < 2**26:
+            others["FFLAS-FFPACK"] = lambda n=n: peers.fflas_product(n, N)
+        yield name, a, b, domain, others | without_vnni(a, b, domain)
+    a, b = residues(256, N, N), residues(256, N, N)
+    others = {"M4RIE": lambda: peers.m4rie_product(0x11D, N)}
+    yield "GF(2^8)", a, b, tv.GF(256), others | without_vnni(a, b, tv.GF(256))
+    if util.find_spec("torch"):
+        import torch
+
+        torch.set_num_threads(1)
+        a, b = a.view(np.int8), b.view(np.int8)
+        x, y = torch.from_numpy(a), torch.from_numpy(b)
+        assert np.array_equal(tv.matmul(a, b, domain=tv.i32), torch._int_mm(x, y))
+        yield "int8", a, b, tv.i32, {"torch._int_mm": timed(lambda: torch._int_mm(x, y))}
+
+
+def products(peers: ctypes.CDLL, rounds: int) -> dict[str, Any]:
+    return {
+        name: race(name, ours(a, b, domain) | others, rounds)
+        | {"peak_over_operands": peak(a, b, domain)}
+        for name, a, b, domain, others in jobs(peers)
+    }
+
+
+def elimination(rounds: int) -> dict[str, Any]:
+    p, size = 2**31 - 1, 2000
+    a, b, options = (
+        residues(p, size, size),
+        residues(p, size, 1),
+        {"domain": tv.GF(p), "threads": 1},
+    )
+    left, right = (flint.nmod_mat(x.tolist(), p) for x in (a, b))
+    assert tv.det(a, **options) == int(left.det())
+    assert tv.solve(a, b, **options).ravel().tolist() == [*map(int, left.solve(right).entries())]
+    pairs = {
+        "det": (lambda: tv.det(a, **options), left.det),
+        "solve": (lambda: tv.solve(a, b, **options), lambda: left.solve(right)),
+    }
+    return {
+        name: race(name, {"tokitai x1": timed(mine), "python-flint": timed(theirs)}, rounds)
+        for name, (mine, theirs) in pairs.items()
+    }
+
+
+def distributions() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """The valuations of the two operands' entries, for Zp(5, 20)."""
+
+    def blocks(size: int, share: float, valuation: int) -> list[np.ndarray]:
+        """The same share of tiles in each operand, placed at random."""
+        count = (N // size) ** 2
+        chosen = (
+            random.permutation(count).reshape(N // size, -1) < round(share * count) for _ in "ab"
+        )
+        return [np.kron(tiles * valuation, np.ones((size, size), int)) for tiles in chosen]
+
+    steps = np.arange(N) / N
+    yield "uniform", np.zeros((N, N), int), np.zeros((N, N), int)
+    yield "geometric", *(random.geometric(0.1, (N, N)) - 1 for _ in "ab")
+    yield (
+        "graded by the inner index",
+        *(np.broadcast_to(v, (N, N)) for v in (50 * steps, 50 * steps[:, None])),
+    )
+    yield "graded by all indices", 17 * (steps[:, None] + steps), 17 * (steps[:, None] + steps)
+    for size in (256, 128, 64):
+        yield f"blocks of {size}, valuation 10", *blocks(size, 0.9, 10)
+        yield f"blocks of {size}, zero", *blocks(size, 0.56, 20)
+
+
+def sparsity(rounds: int) -> dict[str, Any]:
+    options, found = {"domain": tv.Zp(5, 20), "threads": 1}, {}
+    for name, *valuations in distributions():
+        scales = (5 ** np.minimum(v, 20).astype(np.uint64) for v in valuations)
+        a, b = (residues(5**20, N, N) % (5**20 // scale) * scale for scale in scales)
+        product, certificate = tv.valuation_sparse_matmul(a, b, **options)
+        assert np.array_equal(product, tv.matmul(a, b, **options))
+        runners = {
+            "sparse": timed(lambda a=a, b=b: tv.valuation_sparse_matmul(a, b, **options)),
+            "dense": timed(lambda a=a, b=b: tv.matmul(a, b, **options)),
+        }
+        vanishing = round(float(np.mean(certificate.left[:, :, None] + certificate.right >= 20)), 2)
+        found[name] = race(f"{name} ({vanishing})", runners, rounds) | {
+            "tile_products_that_vanish": vanishing
+        }
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--output", type=Path, default=Path(__file__).with_name("exact_speed.json"))
+    arguments = parser.parse_args()
+    report = {"machine": benchmark.machine()}
+    peers, versions = native_peers()
+    versions |= {
+        name: metadata.version(name)
+        for name in ("python-flint", *["torch"] * bool(util.find_spec("torch")))
+    }
+    kernels = {each["architecture"] for each in threadpool_info() if each["user_api"] == "blas"}
+    report["peers"] = versions | {"openblas kernel": ", ".join(sorted(kernels))}
+    with threadpool_limits(1):
+        report["products"] = products(peers, arguments.rounds)
+    report |= {"elimination": elimination(arguments.rounds), "sparsity": sparsity(arguments.rounds)}
+    arguments.output.write_text(json.dumps(report, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

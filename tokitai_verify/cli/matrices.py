@@ -1,0 +1,88 @@
+"""What `matmul`, `solve` and `det` do between their files and their report."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokitai_verify.algebra.domains import Domain
+from tokitai_verify.algebra.exact import QQ, PadicDomain, domain_named
+from tokitai_verify.cli.report import Facts, ledger_facts
+from tokitai_verify.eager import Engine
+from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.array_files import read_matrix
+from tokitai_verify.frontend.matrix_market import matrix_market_text
+from tokitai_verify.functions import multiplied
+from tokitai_verify.padic.array import Padic
+from tokitai_verify.plan import Options
+from tokitai_verify.storage import atomic_file
+
+SUFFIXES = (".npy", ".csv", ".mtx")
+
+
+def _check_format(output: Path | None, domain: Domain | None) -> None:
+    suffix = output.suffix.lower() if output else ".csv"
+    written_out = domain == QQ or isinstance(domain, PadicDomain)
+    if (suffix == ".npy" and domain and domain.dtype.kind == "O") or (
+        suffix == ".mtx" and written_out
+    ):
+        raise InputError(f"a {suffix} file cannot hold {domain}; write a .csv")
+
+
+def _csv(matrix: np.ndarray) -> str:
+    return "".join(",".join(map(str, row)) + "\n" for row in matrix.tolist())
+
+
+def computed(
+    job: Callable[..., Any],
+    files: Sequence[Path],
+    name: str | None,
+    output: Path | None,
+    options: Options,
+) -> Facts:
+    sys.set_int_max_str_digits(0)
+    domain, engine = domain_named(name) if name else None, Engine(options)
+    _check_format(output, domain)
+    operands = [read_matrix(file, domain) for file in files]
+    if (
+        len(operands) == 2
+        and operands[0].ndim == 2
+        and len(operands[1]) == 1 != operands[0].shape[1]
+    ):
+        operands[1] = operands[1].T if files[1].suffix.lower() == ".csv" else operands[1]
+    found, certified = job(*operands, domain, engine), job is not multiplied
+    drives = certified or bool(domain and not domain.storage)
+    result = (
+        np.array(found.tolist(), object)
+        if isinstance(found, Padic)
+        else np.asarray(found, domain and domain.dtype)
+    )
+    result = result.astype(np.uint8) if result.dtype.kind == "b" else result
+    if result.ndim > 2 and not (output and output.suffix.lower() == ".npy"):
+        raise InputError("a batch of matrices needs --output with a .npy file")
+    table = result.reshape(-1, 1) if result.ndim < 2 else result
+    if output:
+        with atomic_file(output) as file:
+            if output.suffix.lower() == ".npy":
+                np.lib.format.write_array(file, result, allow_pickle=False)
+            else:
+                file.write(
+                    (_csv if output.suffix.lower() == ".csv" else matrix_market_text)(
+                        table
+                    ).encode()
+                )
+    facts = ledger_facts(engine.ledger) | {
+        "domain": domain and str(domain),
+        "shape": list(result.shape),
+    }
+    if options.target == "cpu":
+        ledger, claim = engine.ledger, "every matrix product behind this result"
+        trusted = [*(ledger.trusted if ledger.entries else ()), *["the exact drivers"] * drives]
+        facts |= {"verdict": "proved", "claim": claim, "trusted": trusted}
+        facts |= {"certificate": "checked before the result was given"} if certified else {}
+    if output:
+        return facts | {"written": str(output)}
+    texts = np.asarray(np.frompyfunc(str, 1, 1)(result.astype(object)), object)
+    return facts | {"result": texts.tolist(), "text": _csv(table)}
