@@ -27,7 +27,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import tokitai_verify as tv
 from tokitai_verify.eager import Engine
 from tokitai_verify.functions import multiplied
-from tokitai_verify.plan import Options
+from tokitai_verify.plan import Options, proved
+from tokitai_verify.runtime import spares
 from tokitai_verify.source import isa
 from tokitai_verify.storage import cache_root
 
@@ -129,6 +130,7 @@ def without_vnni(a: np.ndarray, b: np.ndarray, domain: tv.Domain) -> dict[str, T
 
 def peak(a: np.ndarray, b: np.ndarray, domain: tv.Domain) -> float:
     """Temporaries and the result, over the operands. Each thread's packing buffers come on top."""
+    spares._spare.clear()
     tracemalloc.start()
     tv.matmul(a, b, domain=domain, threads=1)
     found = tracemalloc.get_traced_memory()[1]
@@ -194,6 +196,22 @@ def elimination(rounds: int) -> dict[str, Any]:
     }
 
 
+def strassen(rounds: int) -> dict[str, Any]:
+    """On AVX2, for it does not pay beside VNNI."""
+    if isa.AVX2 not in isa.available():
+        return {}
+    field, inputs = tv.GF(2**31 - 1), {name: residues(2**31 - 1, 2 * N, 2 * N) for name in "ab"}
+    program = tv.program(lambda a, b: a @ b, a=field["M", "K"], b=field["K", "N"])
+    os.environ["TOKITAI_ISA"] = "avx2"
+    plans = {
+        scale: proved(program, Options(threads=1, scale=scale)) for scale in ("strassen", "packed")
+    }
+    del os.environ["TOKITAI_ISA"]
+    return race(
+        "2048^3 on AVX2", {k: timed(lambda p=p: p.run(inputs)) for k, p in plans.items()}, rounds
+    )
+
+
 def distributions() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """The valuations of the two operands' entries, for Zp(5, 20)."""
 
@@ -210,7 +228,7 @@ def distributions() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     yield "geometric", *(random.geometric(0.1, (N, N)) - 1 for _ in "ab")
     yield (
         "graded by the inner index",
-        *(np.broadcast_to(v, (N, N)) for v in (50 * steps, 50 * steps[:, None])),
+        *(np.broadcast_to(v, (N, N)) for v in (54 * steps, 54 * steps[:, None])),
     )
     yield "graded by all indices", 17 * (steps[:, None] + steps), 17 * (steps[:, None] + steps)
     for size in (256, 128, 64):
@@ -251,6 +269,7 @@ def main() -> None:
     report["peers"] = versions | {"openblas kernel": ", ".join(sorted(kernels))}
     with threadpool_limits(1):
         report["products"] = products(peers, arguments.rounds)
+    report["strassen"] = strassen(arguments.rounds)
     report |= {"elimination": elimination(arguments.rounds), "sparsity": sparsity(arguments.rounds)}
     arguments.output.write_text(json.dumps(report, indent=1) + "\n")
 

@@ -19,6 +19,7 @@ from mutator import KINDS, mutants
 
 import tokitai_verify as tv
 from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.checker.lowering import Pass, passes
 from tokitai_verify.checker.plan import derive
 from tokitai_verify.checker.proposal import Launch, Proposal, Variant
 from tokitai_verify.kernel.grid import boxes
@@ -28,12 +29,12 @@ from tokitai_verify.provers.discharge import Effort, discharge
 from tokitai_verify.reference.evaluate import cross_check
 from tokitai_verify.reference.interpreter import interpret
 from tokitai_verify.reference.samples import ordinary, small_integers
-from tokitai_verify.source.isa import AVX2, AVX512, PORTABLE, Isa
+from tokitai_verify.source.isa import AVX2, AVX512, GFNI, PORTABLE, VNNI, Isa
 
 SMALL = ((1, 1, 1), (3, 0, 2), (13, 5, 37), (6, 17, 16), (5, 41, 3))
 """M, K, N."""
 LARGE = {
-    "gemm": ((7, 513, 17), (6, 2, 130), (2, 1, 1030), (260, 2, 3), (1, 1025, 1)),
+    "gemm": ((7, 513, 17), (1, 2052, 2), (6, 2, 130), (2, 1, 1030), (260, 2, 3), (1, 1025, 1)),
     "other": ((2, 9, 4200), (70, 70, 2)),
 }
 """These cross the edges of slabs, blocks and bands."""
@@ -50,6 +51,7 @@ class Subject:
     kernel_name: str
     isa: Isa
     numerics: str = "exact"
+    scale: str | None = None
 
     @cached_property
     def program(self) -> tv.Program:
@@ -58,16 +60,35 @@ class Subject:
 
     @cached_property
     def proposal(self) -> Proposal:
-        return plan(self.program._model.graph, self.numerics, self.isa)
+        return plan(self.program._model.graph, self.numerics, self.isa, self.scale)
+
+    def _launches(self, variant: Variant) -> list[Pass]:
+        node = self.proposal.launches[0].node
+        return list(passes(node, next(reversed(self.program._model.graph.types.values())), variant))
 
     @cached_property
-    def variant(self) -> Variant:
+    def _found(self) -> tuple[Variant, Kernel]:
         (launch,) = self.proposal.launches
-        return [v for v in launch.variants if v.kernel.name == self.kernel_name][-1]
+        found = [(v, each.variant.kernel) for v in launch.variants for each in self._launches(v)]
+        return [pair for pair in found if pair[1].name == self.kernel_name][-1]
+
+    @property
+    def kernel(self) -> Kernel:
+        return self._found[1]
+
+    def _variant_with(self, kernel: Kernel, variant: Variant) -> Variant:
+        if split := variant.split:
+            parts = (
+                replace(t, variant=self._variant_with(kernel, t.variant)) for t in split.temporaries
+            )
+            variant = replace(variant, split=replace(split, temporaries=tuple(parts)))
+        return replace(variant, kernel=kernel) if variant.kernel is self.kernel else variant
 
     def with_kernel(self, kernel: Kernel) -> Proposal:
-        launch = Launch(self.proposal.launches[0].node, (replace(self.variant, kernel=kernel),))
-        return replace(self.proposal, launches=(launch,))
+        variant = self._variant_with(kernel, self._found[0])
+        return replace(
+            self.proposal, launches=(Launch(self.proposal.launches[0].node, (variant,)),)
+        )
 
     def verdict(self, kernel: Kernel) -> str:
         """`admitted`, `refuted`, `malformed` or `unknown`."""
@@ -90,16 +111,21 @@ class Subject:
             inputs = {
                 label: small_integers(random, domain.dtype, shape)
                 if self.numerics == "real"
-                else ordinary(random, domain.dtype, shape, domain.modulus)
+                else ordinary(random, domain.dtype, shape, domain.size)
                 for label, axes in self.shapes.items()
                 for shape in [tuple(sizes[f"${axis}"] for axis in axes)]
             }
             values = {node.name: inputs[label] for label, node in model.graph.inputs.items()}
-            given = [evaluate(size, sizes) for size in self.variant.sizes]
             for threads in (1, 4) if shapes is SMALL else (1 + number % 2,):
                 try:
-                    args = [values[arg] for arg in self.variant.args]
-                    result = interpret(kernel, given, args, boxes(kernel, given, threads))
+                    for name, _, each in self._launches(self._variant_with(kernel, self._found[0])):
+                        given, args = (
+                            [evaluate(n, sizes) for n in each.sizes],
+                            [values[a] for a in each.args],
+                        )
+                        values[name] = result = interpret(
+                            each.kernel, given, args, boxes(each.kernel, given, threads)
+                        )
                     cross_check(model, inputs, sizes, {"output": result}, self.numerics)
                 except tv.RefutedError:
                     return False
@@ -110,7 +136,8 @@ def _layer(a: Any, b: Any, c: Any) -> Any:
     return tv.relu(a @ b + c)
 
 
-_LAYER = {"a": "MK", "b": "KN", "c": "N"}
+_PRODUCT = {"a": "MK", "b": "KN"}
+_LAYER = _PRODUCT | {"c": "N"}
 _TURNED = {"a": "KM", "b": "NK", "c": "MN"}
 SUBJECTS = (
     Subject("f32 layer, AVX2", _layer, tv.f32, _LAYER, "gemm", AVX2),
@@ -119,6 +146,19 @@ SUBJECTS = (
         "i64 transposed, portable", lambda a, b, c: c - a.T @ b.T, tv.i64, _TURNED, "gemm", PORTABLE
     ),
     Subject("GF(2^31 - 1)", lambda a, b, c: a @ b + c, tv.GF(2**31 - 1), _LAYER, "gemm", AVX2),
+    Subject(
+        "GF(65521) in limbs",
+        lambda a, b: a @ b,
+        tv.GF(65521),
+        _PRODUCT,
+        "gemm",
+        VNNI,
+        scale="words",
+    ),
+    Subject(
+        "packing limbs", lambda a, b: a @ b, tv.GF(65521), _PRODUCT, "packing", VNNI, scale="words"
+    ),
+    Subject("GF(2^8) on GFNI", lambda a, b: a @ b, tv.GF(256), _PRODUCT, "gemm", GFNI),
     Subject("vector-matrix", _layer, tv.f32, _LAYER, "across", AVX2),
     Subject("matrix-vector", _layer, tv.f64, _LAYER, "along", AVX2, "real"),
     Subject("argmax", lambda a: a.argmax(1) * 3, tv.f32, {"a": "MK"}, "across", AVX2),
@@ -130,7 +170,7 @@ SUBJECTS = (
 
 def outcomes(subject: Subject, each: int, seed: int) -> Iterator[tuple[str, str]]:
     """For `each` mutants of every kind, the kind and what became of the mutant."""
-    kernel = subject.variant.kernel
+    kernel = subject.kernel
     large = LARGE.get(kernel.name, LARGE["other"])
     assert subject.verdict(kernel) == "admitted" and subject.agrees(kernel, SMALL), subject.name
     for kind in KINDS:

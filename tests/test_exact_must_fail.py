@@ -13,7 +13,7 @@ from tokitai_verify.algebra.laws import LAWS
 from tokitai_verify.algebra.types import INTEGER
 from tokitai_verify.checker.equality import law_obligation
 from tokitai_verify.checker.proposal import Launch
-from tokitai_verify.producers import remainders, splits
+from tokitai_verify.producers import remainders, splits, strassen
 from tokitai_verify.producers.moduli import system_for
 from tokitai_verify.producers.planner import plan
 from tokitai_verify.provers.discharge import Effort, discharge
@@ -91,6 +91,13 @@ def test_a_quotient_that_is_too_rough(monkeypatch):
     honest = remainders._estimate
     monkeypatch.setattr(remainders, "_estimate", lambda x, moduli, bits=32: honest(x, moduli, 8))
     refuted(251, r"\[range\]")
+
+
+def test_strassen_with_a_wrong_sign(monkeypatch):
+    monkeypatch.setattr(strassen, "WINOGRAD_LEFT", ((1, 1, 0, 0), *strassen.WINOGRAD_LEFT[1:]))
+    proposal = plan((model := product(P)).graph, "exact", VNNI, "strassen")
+    with pytest.raises(tv.RefutedError, match="its parts make up"):
+        admit(model, proposal, "exact", Effort())
 
 
 def test_a_temporary_that_does_not_hold_its_formula():

@@ -11,8 +11,10 @@ from support import assert_same_bits, draw, integers, rules, traced
 
 import tokitai_verify as tv
 from tokitai_verify.plan import Options, built, proved
+from tokitai_verify.producers import splits, variants
 from tokitai_verify.producers.moduli import system_for
 from tokitai_verify.producers.remainders import DELAY
+from tokitai_verify.runtime import spares
 
 GOLDILOCKS = 2**64 - 2**32 + 1
 SHAPES = [(1, 1, 1), (3, 0, 2), (0, 5, 3), (7, 9, 17), (13, 67, 130), (6, 1024, 64), (400, 5, 3)]
@@ -62,6 +64,17 @@ def test_residue_systems_up_to_their_longest_sum(n):
 
 def test_words_on_every_instruction_set(every_isa):
     assert_products(in_words(tv.Zmod(2**40 + 15), 2**17), 2**40 + 15, [*SHAPES, (1, 70001, 2)])
+
+
+@pytest.mark.parametrize("n", [2**31 - 1, 65521])
+def test_strassen_winograd(n, monkeypatch):
+    """The second nests one split in another: its seven products are taken in limbs."""
+    if n < 2**16:
+        monkeypatch.setattr(variants, "_packed", lambda part, isa, _: splits.in_words(part, isa, 0))
+    program = traced(lambda a, b: a @ b, tv.GF(n), a="MK", b="KN")
+    plan = built(proved(program, Options(scale="strassen")))
+    assert_products(plan, n, [*SHAPES[:5], (129, 131, 190), (64, 128, 65)])
+    assert "strassen_winograd" in plan.ledger.rewrites[0].theorems
 
 
 def test_the_fewest_moduli():
@@ -199,6 +212,7 @@ def test_cases_that_other_libraries_got_wrong():
 @pytest.mark.parametrize("n", [251, 65521, 2**31 - 1, GOLDILOCKS])
 def test_memory_is_within_four_times_the_operands(n):
     plan, a = in_words(tv.Zmod(n), 1024), np.ones((512, 512), tv.Zmod(n).dtype)
+    spares._spare.clear()
     tracemalloc.start()
     plan.run({"a": a, "b": a})
     peak = tracemalloc.get_traced_memory()[1]

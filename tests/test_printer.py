@@ -2,6 +2,7 @@
 
 import platform
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,6 @@ import tokitai_verify as tv
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.types import MACHINE
 from tokitai_verify.kernel.grid import boxes
-from tokitai_verify.producers.planner import plan
 from tokitai_verify.reference.interpreter import interpret
 from tokitai_verify.reference.samples import awkward
 from tokitai_verify.runtime import pool, probes, toolchain
@@ -28,13 +28,11 @@ LONG = ((7, 513, 17), (1, 1025, 65), (3, 2, 4099), (259, 515, 5), (13, 1, 1031))
 
 def kernels_for(schedule_isa):
     """Each subject's kernel as it is scheduled for this instruction set."""
-    found = []
-    for subject in SUBJECTS[1:]:
-        (launch,) = plan(subject.program._model.graph, subject.numerics, schedule_isa).launches
-        found.append(
-            [v.kernel for v in launch.variants if v.kernel.name == subject.kernel_name][-1]
-        )
-    return found
+    return [
+        replace(subject, isa=schedule_isa).kernel
+        for subject in SUBJECTS[1:]
+        if schedule_isa == isa.GFNI or not subject.scale
+    ]
 
 
 @pytest.fixture(scope="module", params=["avx512gfni", "avx2", "portable"])
@@ -59,6 +57,7 @@ def shapes_of(kernel, sizes):
 )
 def test_the_c_does_what_the_interpreter_does(built, number, lengths, threads):
     kernels, source, library = built
+    number %= len(kernels)
     kernel, random = kernels[number], np.random.default_rng(lengths)
     sizes = lengths[: len(kernel.stages.sizes)]
     *given, (dtype, shape) = shapes_of(kernel, sizes)
@@ -221,7 +220,7 @@ def test_a_wrong_row_is_caught_before_any_kernel_runs(op, spelling, monkeypatch)
 
 @given(st.tuples(*[st.integers(0, 70)] * 3), st.integers(1, 40))
 def test_boxes_partition_the_grid(sizes, parts):
-    kernel = SUBJECTS[0].variant.kernel
+    kernel = SUBJECTS[0].kernel
     named = dict(zip(kernel.stages.sizes, sizes, strict=True))
     covered = np.zeros([evaluate(axis.extent, named) for axis in kernel.grid], int)
     cut = boxes(kernel, sizes, parts)

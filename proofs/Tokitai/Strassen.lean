@@ -108,13 +108,13 @@ open Winograd
 
 variable (H K : Nat) (p : Int) (a b c d : Nat → Int)
 
-/-- The upper left quadrant of a Strassen step relies on this. -/
+/-- The upper left quadrant. -/
 theorem strassen_winograd_0 (enough : K ≤ H * 2) :
     dotMod p K a b = plus p (m₁ H K p a b) (m₂ H K p a b) := by
   rw [m₁, m₂, dotMod_eq (H := H), dotMod_eq (H := H), plus_totals]
   exact dotMod_halves enough fun _ => rfl
 
-/-- The upper right quadrant relies on this. -/
+/-- The upper right quadrant. -/
 theorem strassen_winograd_1 (enough : K ≤ H * 2) :
     dotMod p K a d = plus p (plus p (plus p (m₁ H K p a b) (m₃ H K p a c d)) (m₅ H K p b c d))
       (m₆ H K p a b c d) := by
@@ -122,7 +122,7 @@ theorem strassen_winograd_1 (enough : K ≤ H * 2) :
   refine dotMod_halves enough fun k => ?_
   simp only [Int.add_mul, Int.sub_mul, Int.mul_add, Int.mul_sub]; omega
 
-/-- The lower left quadrant relies on this. -/
+/-- The lower left quadrant. -/
 theorem strassen_winograd_2 (enough : K ≤ H * 2) :
     dotMod p K c b = minus p (plus p (plus p (m₁ H K p a b) (m₆ H K p a b c d)) (m₇ H K p a c d))
       (m₄ H K p b c d) := by
@@ -130,12 +130,37 @@ theorem strassen_winograd_2 (enough : K ≤ H * 2) :
   refine dotMod_halves enough fun k => ?_
   simp only [Int.add_mul, Int.sub_mul, Int.mul_add, Int.mul_sub]; omega
 
-/-- The lower right quadrant relies on this. -/
+/-- The lower right quadrant. -/
 theorem strassen_winograd_3 (enough : K ≤ H * 2) :
     dotMod p K c d = plus p (plus p (plus p (m₁ H K p a b) (m₅ H K p b c d)) (m₆ H K p a b c d))
       (m₇ H K p a c d) := by
   rw [m₁, dotMod_eq (H := H), m₅_eq, m₆_eq, m₇_eq, plus_totals, plus_totals, plus_totals]
   refine dotMod_halves enough fun k => ?_
   simp only [Int.add_mul, Int.sub_mul, Int.mul_add, Int.mul_sub]; omega
+
+/-- A Strassen step relies on this: the row `x` and the column `y` lie in some quadrant. -/
+theorem strassen_winograd (H K column : Nat) (p : Int) (row : Nat) (a b c d x y : Nat → Int)
+    (enough : K ≤ H * 2) (hx : ∀ k, k < K → x k = if row = 0 then a k else c k)
+    (hy : ∀ k, k < K → y k = if column = 0 then b k else d k) :
+    dotMod p K x y =
+      if row = 0 then
+        if column = 0 then plus p (m₁ H K p a b) (m₂ H K p a b)
+        else plus p (plus p (plus p (m₁ H K p a b) (m₃ H K p a c d)) (m₅ H K p b c d))
+          (m₆ H K p a b c d)
+      else
+        if column = 0 then
+          minus p (plus p (plus p (m₁ H K p a b) (m₆ H K p a b c d)) (m₇ H K p a c d))
+            (m₄ H K p b c d)
+        else plus p (plus p (plus p (m₁ H K p a b) (m₅ H K p b c d)) (m₆ H K p a b c d))
+          (m₇ H K p a c d) := by
+  have chosen : dotMod p K x y = dotMod p K (fun k => if row = 0 then a k else c k)
+      fun k => if column = 0 then b k else d k := by
+    rw [dotMod_eq, dotMod_eq, total_congr fun k hk => by rw [hx k hk, hy k hk]]
+  rw [chosen]
+  by_cases upper : row = 0 <;> by_cases left : column = 0 <;> simp only [upper, left, ↓reduceIte]
+  · exact strassen_winograd_0 H K p a b enough
+  · exact strassen_winograd_1 H K p a b c d enough
+  · exact strassen_winograd_2 H K p a b c d enough
+  · exact strassen_winograd_3 H K p a b c d enough
 
 end Tokitai

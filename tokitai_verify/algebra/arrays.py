@@ -48,7 +48,7 @@ def in_domain(values: Any, domain: Domain, what: str) -> np.ndarray:
     if domain.size:
         if not whole:
             raise InputError(f"{what} holds {array.dtype}, and {domain} takes integers alone")
-        array = _reduced(array, domain, domain.size)
+        array = _reduced(np.require(array, None, "C"), domain, domain.size)
     elif isinstance(domain, Semiring) and (whole or array.dtype.kind in "fO"):
         array = _weights(array, what)
     elif plain and (whole or (domain.rounding and array.dtype.kind == "f")):

@@ -199,8 +199,14 @@ def _dot_in_residues() -> Equation:
     return Equation(name, _DOT, rebuilt % _p, name, (), conditions, counters, "R")
 
 
-def _strassen_winograd() -> tuple[Equation, ...]:
-    """One entry of each quadrant of a product, from seven sums of half the length.
+def quadrant(row: Expr, column: Expr, values: list[Expr]) -> Expr:
+    """One of four values, row by row. The first half of either axis is number 0."""
+    upper, lower = (select(equal(column, 0), *values[n : n + 2]) for n in (0, 2))
+    return select(equal(row, 0), upper, lower)
+
+
+def _strassen_winograd() -> Equation:
+    """An entry of a product, the row x times the column y, from seven sums of half the length.
 
     `a` and `c` are a row of the upper and of the lower half; `b` and `d` a column of the left
     and of the right half. The inner axis is cut at H.
@@ -218,15 +224,15 @@ def _strassen_winograd() -> tuple[Equation, ...]:
 
         return _reducing(half, term)
 
-    products, pairs = list(map(product, range(7))), [(i, j) for i in (_a, c) for j in (_b, d)]
-    return tuple(
-        _theorem(
-            f"strassen_winograd_{n}",
-            _reducing(_K, lambda k, row=row, column=column: row(k) * column(k)),  # type: ignore[misc]
-            signed_sum(WINOGRAD_RESULT[n], products, _p),
-            half * 2 >= _K,
-        )
-        for n, (row, column) in enumerate(pairs)
+    x, y, row, column = _vector("x"), _vector("y"), Var("row"), Var("column")
+    products = list(map(product, range(7)))
+    return _theorem(
+        "strassen_winograd",
+        _reducing(_K, lambda k: x(k) * y(k)),
+        quadrant(row, column, [signed_sum(signs, products, _p) for signs in WINOGRAD_RESULT]),
+        half * 2 >= _K,
+        equal(x(_k), select(equal(row, 0), _a(_k), c(_k))),
+        equal(y(_k), select(equal(column, 0), _b(_k), d(_k))),
     )
 
 
@@ -260,5 +266,5 @@ def signed_sum(signs: tuple[int, ...], parts: list[Expr], modulus: Expr) -> Expr
 CONGRUENCES = (
     *(_delayed_reduction(), _biased_reduction(), _barrett(), _reduce_by_bytes()),
     *(_dot_in_bytes(), _dot_in_limbs(), _dot_of_signed_bytes(), _dot_in_residues()),
-    *_strassen_winograd(),
+    _strassen_winograd(),
 )

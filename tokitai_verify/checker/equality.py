@@ -20,7 +20,9 @@ from tokitai_verify.algebra.expr import (
     all_of,
     equal,
     implies,
+    inside,
     is_true,
+    maximum,
     replace_reads,
     retype,
     substitute,
@@ -34,6 +36,7 @@ from tokitai_verify.checker.obligation import Obligation, Query, require
 from tokitai_verify.checker.scope import identifier
 from tokitai_verify.checker.statements import of_modular_law, of_theorem
 from tokitai_verify.errors import RefutedError
+from tokitai_verify.graph.graph import axes
 
 MAX_UNROLLED = 64
 
@@ -193,7 +196,8 @@ def instantiate(use: Use) -> tuple[Expr, Expr, Expr]:
 def equal_by(
     kind: str,
     claim: str,
-    hypotheses: tuple[Expr, ...],
+    facts: tuple[Expr, ...],
+    shape: Sequence[Expr],
     first: Expr,
     uses: Sequence[Use],
     last: Expr,
@@ -202,13 +206,16 @@ def equal_by(
 ) -> Iterator[Obligation]:
     """The obligations of `first = ... = last`, with one equation used at each link.
 
-    `known` gives what may be assumed of an element that is read.
+    It is claimed at each element `i0, i1, ...` of a shape, which may be empty without being
+    vacuous. `known` gives what may be assumed of an element that is read.
     """
+    index = axes(len(shape))
+    hypotheses = (*facts, inside(index, [maximum(size, 1) for size in shape]))
 
     def link(claim: str, conditions: Expr, left: Expr, right: Expr) -> Obligation:
-        goal = conditions & congruent(spelled(left), spelled(right))
-        facts = map(known, dict.fromkeys(n for n in walk(goal) if isinstance(n, Read)))
-        return Obligation(kind, claim, Query((*hypotheses, *filterfalse(is_true, facts)), goal))
+        goal = implies(inside(index, shape), conditions & congruent(spelled(left), spelled(right)))
+        of_reads = map(known, dict.fromkeys(n for n in walk(goal) if isinstance(n, Read)))
+        return Obligation(kind, claim, Query((*hypotheses, *filterfalse(is_true, of_reads)), goal))
 
     constrained = frozenset({HOLE}).union(*(fact.free for fact in hypotheses))
     for use in uses:

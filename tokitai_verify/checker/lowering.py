@@ -14,7 +14,6 @@ from tokitai_verify.algebra.expr import (
     all_of,
     implies,
     inside,
-    maximum,
     replace_reads,
     same_index,
     substitute,
@@ -48,12 +47,6 @@ def passes(name: str, type: TensorType, variant: Variant) -> Iterator[Pass]:
     yield Pass(name, type, variant)
 
 
-def at_an_element(facts: tuple[Expr, ...], type: TensorType) -> tuple[Expr, ...]:
-    """Hypotheses for a claim about each element. Lest it be vacuous, empty counts as one."""
-    shape = [maximum(size, 1) for size in type.shape]
-    return (*facts, inside(axes(len(shape)), shape))
-
-
 @dataclass(frozen=True)
 class Lowering:
     sizes: Scope
@@ -62,7 +55,7 @@ class Lowering:
     operands: Mapping[str, TensorType]
     temporaries: Mapping[str, TensorType]
 
-    def _known(self, read: Read, result: TensorType) -> Expr:
+    def _known(self, read: Read) -> Expr:
         """An element is a residue. A temporary's formula need not be one outside its shape."""
         type = self.operands.get(read.name) or self.temporaries.get(read.name)
         if not (type and type.domain.modulus and read.type == INTEGER):
@@ -71,8 +64,7 @@ class Lowering:
         if read.name in self.operands:
             return reduced
         require(len(read.index) == len(type.shape), f"{read.name} has other axes")
-        moot = ~inside(axes(len(result.shape)), result.shape)
-        return implies(inside(read.index, type.shape) | moot, reduced)
+        return implies(inside(read.index, type.shape), reduced)
 
     def computes(
         self, variant: Variant, what: str, type: TensorType, defined: Expr
@@ -101,12 +93,13 @@ class Lowering:
         yield from equal_by(
             "lowering",
             f"its parts make up {what}",
-            at_an_element(self.facts, type),
+            self.facts,
+            type.shape,
             defined,
             split.uses,
             replace_reads(split.element, unfolded),
             self.numerics,
-            lambda read: self._known(read, type),
+            self._known,
         )
         yield from inner._kernel_computes(variant, what, type, split.element)
 
@@ -151,10 +144,11 @@ class Lowering:
         yield from equal_by(
             "lowering",
             f"the stages of {name} compute {what}",
-            at_an_element(self.facts, type),
+            self.facts,
+            type.shape,
             defined,
             variant.uses,
             replace_reads(staged, lambda read: Read(values[read.name], read.index, read.type)),
             self.numerics,
-            lambda read: self._known(read, type),
+            self._known,
         )

@@ -15,7 +15,7 @@ from tokitai_verify.algebra.shapes import product
 from tokitai_verify.algebra.types import BOOL, INDEX
 from tokitai_verify.checker.equality import equal_by, needed_laws
 from tokitai_verify.checker.kernel import kernel_obligations
-from tokitai_verify.checker.lowering import Lowering, Pass, at_an_element, passes
+from tokitai_verify.checker.lowering import Lowering, Pass, passes
 from tokitai_verify.checker.obligation import Obligation, Query, require
 from tokitai_verify.checker.proposal import Proposal, Rewrite, Variant
 from tokitai_verify.checker.scope import Scope
@@ -143,8 +143,10 @@ class _Plan:
             draft.operand(name, rewrite.unfolded).at(axes(len(type.shape)))
             for name in (target.name, rewrite.result)
         )
-        claim, facts = f"{rule} keeps the value of {target.name}", at_an_element(self.facts, type)
-        found = equal_by("rewrite", claim, facts, before, rewrite.uses, after, self.numerics)
+        claim = f"{rule} keeps the value of {target.name}"
+        found = equal_by(
+            "rewrite", claim, self.facts, type.shape, before, rewrite.uses, after, self.numerics
+        )
         self.record(rule, target.span, rewrite.uses, self.add(target.span, found))
         draft.move(target.name, rewrite.result)
 

@@ -9,7 +9,7 @@ import numpy as np
 from tokitai_verify.errors import RefutedError
 from tokitai_verify.exact.rings import Ring
 
-_BLOCK = 384
+_BLOCK = 256
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def _gauss_jordan(ring: Ring, panel: np.ndarray, rows: np.ndarray) -> _Block:
     width, rows, columns = panel.shape[1], rows.copy(), list[int]()
     work = np.hstack([panel[rows], ring.zeros(len(rows), width)])
     lower, upper = ring.zeros(len(rows), width), ring.zeros(width, width)
-    one = ring.identity(1, 1)[0, 0]
+    one, scales = ring.identity(1, 1)[0, 0], ring.zeros(width)
     for column in range(width):
         r = len(columns)
         if not ring.are_units(work[r : r + 1, column]).any():
@@ -40,14 +40,17 @@ def _gauss_jordan(ring: Ring, panel: np.ndarray, rows: np.ndarray) -> _Block:
             for x in (work, lower, rows):
                 x[[r, r + units[0]]] = x[[r + units[0], r]]
         upper[r], work[r, width + r] = work[r, :width], one
-        scale, pivot = np.array([ring.inverse(work.item(r, column))], ring.dtype), work[r].copy()
-        multiples = ring.multiply(work[:, column], scale)
-        lower[r:, r] = multiples[r:]
-        work = ring.subtract(work, ring.multiply(multiples[:, None], pivot))
-        work[r] = ring.multiply(pivot, scale)
+        # To the left of this pivot all is done, and to the right of its own one all is zero.
+        live = work[:, column : width + r + 1]
+        scale = np.array([ring.inverse(work.item(r, column))], ring.dtype)
+        pivot = ring.multiply(live[r], scale)
+        lower[r:, r], scales[r] = live[r:, 0], scale[0]
+        live[:] = ring.subtract(live, ring.multiply(live[:, :1], pivot))
+        live[r] = pivot
         columns.append(column)
     r = len(columns)
-    return _Block(rows[:r], columns, lower[:r, :r], upper[:r], work[:r, width : width + r])
+    lower = ring.multiply(lower[:r, :r], scales[:r]) if r else lower[:0, :0]
+    return _Block(rows[:r], columns, lower, upper[:r], work[:r, width : width + r])
 
 
 class Elimination:

@@ -63,6 +63,8 @@ class Residues(Ring):
         if self.dtype == np.object_:
             return (a - b) % self.modulus
         difference = a - b
+        if 2 * self.modulus <= 256**self.dtype.itemsize:
+            return np.minimum(difference, difference + self.modulus, out=difference)
         difference += (a < b) * self.dtype.type(self.modulus % 256**self.dtype.itemsize)
         return difference
 

@@ -4,12 +4,13 @@ Trusted. It imports nothing from the planner that makes certificates.
 """
 
 from dataclasses import dataclass
+from functools import cache, lru_cache, reduce
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from tokitai_verify.algebra.arrays import in_domain
-from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.exact import PadicDomain
 from tokitai_verify.algebra.expr import Var
 from tokitai_verify.algebra.facts import SPARSE, ULTRAMETRIC, may_shift, vanishes
@@ -18,7 +19,13 @@ from tokitai_verify.eager import Engine, engine_for
 from tokitai_verify.errors import InputError, RefutedError
 from tokitai_verify.exact.products import product
 from tokitai_verify.padic.array import Padic, balls_of
+from tokitai_verify.padic.balls import powers
 from tokitai_verify.padic.linalg import product_precision, residue_ring
+
+
+@cache
+def _written(formula: Any, count: int) -> Any:
+    return formula(*(Var(str(n)) for n in range(count)))
 
 
 def holds(formula: Any, *arrays: Any) -> Any:
@@ -28,13 +35,9 @@ def holds(formula: Any, *arrays: Any) -> Any:
         if isinstance(node, Var):
             return arrays[int(node.name)]
         args = [value(arg) for arg in node.args]
-        return (
-            np.logical_and.reduce(np.broadcast_arrays(*args))
-            if node.op == "and"
-            else OPERATORS[node.op](*args)
-        )
+        return reduce(np.logical_and, args) if node.op == "and" else OPERATORS[node.op](*args)
 
-    return value(formula(*(Var(str(n)) for n in range(len(arrays)))))
+    return value(_written(formula, len(arrays)))
 
 
 def centres(x: Any, domain: PadicDomain, what: str) -> np.ndarray:
@@ -46,19 +49,34 @@ def centres(x: Any, domain: PadicDomain, what: str) -> np.ndarray:
     return np.asarray(found)
 
 
+@lru_cache(64)
+def _divisibility(p: int, digits: int, dtype: np.dtype[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """For each v, a factor and a limit: p^v divides x if and only if `x * factor <= limit`.
+
+    The product wraps. For an odd p it is the quotient, as the factor is the inverse of p^v.
+    """
+    word = 256**dtype.itemsize
+    pairs = [
+        (word // 2**v % word, 0) if p == 2 else (pow(p, -v, word), (word - 1) // p**v)
+        for v in range(digits + 1)
+    ]
+    factors, limits = np.array(pairs, dtype).T
+    return factors, limits
+
+
 def overstated(
     x: np.ndarray, valuations: np.ndarray, tile: int, domain: PadicDomain
 ) -> list[tuple[int, int]]:
     """The tiles in which some entry has a lower valuation than is claimed."""
     wrong = []
-    for i, j in np.argwhere(valuations).tolist():
-        part, claimed = (
-            x[i * tile : (i + 1) * tile, j * tile : (j + 1) * tile],
-            int(valuations[i, j]),
-        )
-        power = domain.prime**claimed
-        if part.any() if claimed >= domain.digits else (part // power * power != part).any():
-            wrong.append((i, j))
+    for i in np.flatnonzero(valuations.any(1)).tolist():
+        band, claimed = x[i * tile : (i + 1) * tile], np.repeat(valuations[i], tile)[: x.shape[1]]
+        if x.dtype == np.object_:
+            failing = (band % powers(domain.prime, claimed) != 0).any(0)
+        else:
+            factors, limits = _divisibility(domain.prime, domain.digits, x.dtype)
+            failing = (band * factors[claimed]).max(0) > limits[claimed]
+        wrong += [(i, j) for j in sorted({*(np.flatnonzero(failing) // tile).tolist()})]
     return wrong
 
 
@@ -152,17 +170,29 @@ class ValuationCertificate:
         )
 
     def _gathered(
-        self, x: np.ndarray, axis: int, kept: np.ndarray, taken: np.ndarray, ring: Domain
+        self, x: np.ndarray, axis: int, kept: np.ndarray, taken: np.ndarray, shift: int
     ) -> np.ndarray:
-        """The kept tiles along an axis, each over its power of p, in a ring of fewer digits."""
-        parts = []
-        for k, digits in zip(kept.tolist(), taken.tolist(), strict=True):
-            part = x[(slice(None),) * axis + (slice(k * self.tile, (k + 1) * self.tile),)]
-            parts.append(part // self.domain.prime**digits if digits else part)
-        whole = np.concatenate(parts, axis)
-        if ring != residue_ring(self.domain):
-            whole -= whole // ring.modulus * ring.modulus
-        return whole.astype(ring.dtype, copy=False)
+        """The kept tiles along an axis, each over its power of p, to `shift` fewer digits."""
+        p, ring, parts = (
+            self.domain.prime,
+            residue_ring(self.domain, self.domain.digits - shift),
+            [],
+        )
+        # Neighbours that lose the same digits are taken in one piece.
+        for (_, digits), run in groupby(
+            enumerate(kept.tolist()), lambda n: (n[1] - n[0], int(taken[n[0]]))
+        ):
+            tiles = [k for _, k in run]
+            part = x[
+                (slice(None),) * axis + (slice(tiles[0] * self.tile, (tiles[-1] + 1) * self.tile),)
+            ]
+            part = part // p**digits if digits else part
+            if digits < shift:
+                multiple = part // ring.modulus
+                multiple *= ring.modulus
+                part = np.subtract(part, multiple, out=multiple)
+            parts.append(part)
+        return np.concatenate(parts, axis, dtype=ring.dtype, casting="unsafe")
 
     def _product(self, a: np.ndarray, b: np.ndarray, engine: Engine) -> np.ndarray:
         """`a @ b` modulo p^digits, with only the work that this certificate leaves."""
@@ -181,12 +211,12 @@ class ValuationCertificate:
             ring = residue_ring(self.domain, self.domain.digits - int(shift))
             left, right = a[rows], b[:, columns]
             if shift or len(kept) < len(self.right):
-                left = self._gathered(left, 1, kept, from_left, ring)
-                right = self._gathered(right, 0, kept, from_right, ring)
+                left = self._gathered(left, 1, kept, from_left, int(shift))
+                right = self._gathered(right, 0, kept, from_right, int(shift))
             block = product(left, right, ring, engine)
             if block.shape == out.shape and not shift:
                 return block
-            out[rows, columns] = block.astype(out.dtype) * p ** int(shift) if shift else block
+            np.multiply(block, p ** int(shift), out=out[rows, columns], dtype=out.dtype)
         return out
 
 

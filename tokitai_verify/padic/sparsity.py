@@ -22,16 +22,18 @@ def _valuations(numbers: np.ndarray, domain: PadicDomain) -> Any:
 
 def _sampled(x: np.ndarray, tile: int, domain: PadicDomain) -> np.ndarray:
     """Each tile's valuation, going by a few of its entries, so it may be too high."""
-    random = np.random.default_rng(0)
+    offsets = np.random.default_rng(0).integers(tile, size=(2, _SAMPLES))
+    # Where valuations are graded, the least lie in a corner.
+    offsets[:, :6] = np.array([[0, 0, 1, 0, -1, -1], [0, 1, 0, -1, 0, -1]]) % tile
     rows, columns = (
-        np.minimum(
-            np.arange(0, length, tile)[:, None] + random.integers(tile, size=_SAMPLES), length - 1
-        )
-        for length in x.shape
+        np.minimum(np.arange(0, length, tile)[:, None] + within, length - 1)
+        for length, within in zip(x.shape, offsets, strict=True)
     )
     samples = x[rows[:, None], columns]
     found = np.zeros(samples.shape[:2], np.int64)
-    doubtful = ~(samples[..., :4] % domain.prime).any(-1) if domain.digits > 1 else ~samples.any(-1)
+    doubtful = (
+        ~(samples[..., :4] % domain.prime != 0).any(-1) if domain.digits > 1 else ~samples.any(-1)
+    )
     found[doubtful] = _valuations(np.gcd.reduce(samples[doubtful], -1), domain)
     return found
 
@@ -95,6 +97,9 @@ def propose(
         )
         blocks += [(m, n) for m in sorted(down) for n in sorted(across)]
     best = min(blocks, key=cost)
+    # Valuations that save next to nothing are not worth claiming and checking.
+    if cost(best) > 0.9 * _cost(np.zeros_like(sums(blocks[0])), shape[0], shape[2], tile, domain):
+        left, right, best = np.zeros_like(left), np.zeros_like(right), blocks[0]
     return ValuationCertificate(
         domain, shape, tile, left, right, best, _shifts(sums(best), domain.digits), precisions
     )

@@ -54,7 +54,7 @@ def converted(value: Expr, type: str) -> Expr:
     return cast(value.parts[0] if detour else value, type)
 
 
-def _reduced(value: Expr, modulus: Expr, wide: bool) -> Expr:
+def reduced(value: Expr, modulus: Expr, wide: bool) -> Expr:
     """A ring operation on residues. Only a product needs a division, of 128 bits if `wide`."""
     match value:
         case App("mul32", factors) if wide:
@@ -187,7 +187,7 @@ class Lowering:
             case App("mod", (Const(a), Const(b))):
                 return Const(a % b, "n64")
             case App("mod", (value, Const(n) as modulus)) if n == self.modulus:
-                return _reduced(value, modulus, n > WORD)
+                return reduced(value, modulus, n > WORD)
             case App("mul", args):
                 return App("mul32", args, "n64")
         return replace(node, type="n64")  # type: ignore[type-var]

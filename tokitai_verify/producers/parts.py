@@ -74,9 +74,7 @@ class Parts:
 
     def keep(self, lowering: Lowering, variant: Variant) -> str:
         """Add a temporary that holds the lowering's element as it was first written."""
-        name, type = f"%{len(self.known)}", lowering.type
-        while name in self.known:
-            name += "'"
+        name, type = f"{next(iter(self.known))}%{len(self.known)}", lowering.type
         self.known[name] = type
         self.temporaries.append(
             Temporary(name, type.domain.name, type.shape, _formula(lowering), variant)
@@ -88,8 +86,8 @@ class Parts:
     ) -> Variant:
         """The last kernel's variant, with the temporaries and the theorem that joins them."""
         a, b = (Function((self.sum.counter,), read) for read in self.reads)
-        p = Const(self.modulus, INTEGER)
-        use = use_at(self.element, self.sum, equation, K=self.terms, p=p, a=a, b=b, **values)
+        values = {"K": self.terms, "p": Const(self.modulus, INTEGER), "a": a, "b": b, **values}
+        use = use_at(self.element, self.sum, equation, **values)
         return replace(variant, split=Split(tuple(self.temporaries), _formula(last), (use,)))
 
 

@@ -94,7 +94,9 @@ class _Split(Parts):
         lowering = self.formula(formula, TensorType(Zmod(WORD), tuple(shape)))
         refined = refine(lowering, Var(f"i{len(shape) - 2}"))
         kernel = scheduled(packing, refined.stages(), self.lanes, repeats)
-        name = self.keep(lowering, refined.variant(kernel, self.work(shape, 16) // self.lanes))
+        name = self.keep(
+            lowering, refined.variant(kernel, self.work(shape, 16 if repeats else 2) // self.lanes)
+        )
 
         def read(index: Index, which: Expr, q: Expr) -> Expr:
             first, last = (index[own], q)[:: -1 if side else 1]

@@ -17,10 +17,11 @@ from tokitai_verify.producers.schedules.across import across
 from tokitai_verify.producers.schedules.along import along
 from tokitai_verify.producers.schedules.gemm import factors, gemm
 from tokitai_verify.producers.splits import in_words
+from tokitai_verify.producers.strassen import in_seven_products
 from tokitai_verify.source.isa import Isa, chosen
 from tokitai_verify.stages.ir import COUNTER
 
-SCALES = ("thin", "packed", "words")
+SCALES = ("thin", "packed", "words", "strassen")
 """The families of kernels for a product. A caller that knows its sizes can ask for one alone."""
 
 
@@ -55,8 +56,18 @@ def least_for_words(modulus: int, signed: bool, isa: Isa) -> int | None:
     if signed or modulus > WORD:
         return 0 if signed else 4
     if "avx512vnni" not in isa.features:
-        return 16 if modulus <= 256 and isa.features else None
+        return 16 if modulus <= 256 else None
     return 8 if modulus <= 256 else 16 if modulus <= 2**16 else 256
+
+
+def _strassen_pays(modulus: int, isa: Isa, shortest: int) -> bool:
+    """Products of bytes are so cheap that the sums around them cost more than the eighth saves."""
+    return shortest >= 1024 and least_for_words(modulus, False, isa) is None
+
+
+def _packed(plain: Lowering, isa: Isa, work: Expr) -> Variant:
+    packed = _for_machine(plain.in_twin() if "gfni" in isa.features else plain, isa)
+    return packed.variant(build.scheduled(gemm, packed.stages(), isa), work)
 
 
 def variants(
@@ -81,6 +92,10 @@ def variants(
 
     earlier: list[Variant] = []
     signed = any(type.domain != plain.type.domain for type in plain.operands.values())
+    if plain.modulus and not signed:
+        shortest = min(at("min", length) for length in (*shape[-2:], *terms))
+        if scale == "strassen" or (not scale and _strassen_pays(plain.modulus, isa, shortest)):
+            return (in_seven_products(plain, isa, lambda part: _packed(part, isa, work)),)
     if plain.modulus and (least := least_for_words(plain.modulus, signed, isa)) is not None:
         pays = all_of(length >= least for length in (*shape[-2:], *terms))
         if scale == "words" or (scale is None and at("max", pays)):
@@ -93,8 +108,7 @@ def variants(
     for single, axis in ((rank - 1, rank - 2), (rank - 2, rank - 1)):
         if scale is None and _may_be_one(shape[single]):
             earlier.append(_thin(plain, axis, isa, work, equal(shape[single], 1)))
-    packed = _for_machine(plain.in_twin() if "gfni" in isa.features else plain, isa)
-    return (*earlier, packed.variant(build.scheduled(gemm, packed.stages(), isa), work))
+    return (*earlier, _packed(plain, isa, work))
 
 
 def _may_be_one(axis: Expr) -> bool:
@@ -108,6 +122,8 @@ def scale_for(modulus: int, signed: bool, rows: int, inner: int, columns: int, b
         return "words"
     if products < 2**14 or min(rows, columns) < 4:
         return "thin"
+    if _strassen_pays(modulus, chosen(), min(rows, inner, columns)):
+        return "strassen"
     if least is not None and min(rows, inner, columns) >= least:
         return "words"
     return "packed" if modulus <= WORD else "thin"

@@ -14,7 +14,7 @@ from tokitai_verify.checker.lowering import Pass
 from tokitai_verify.errors import InputError
 from tokitai_verify.graph.graph import Node
 from tokitai_verify.graph.ops import Constant, Input
-from tokitai_verify.runtime import pool, probes
+from tokitai_verify.runtime import pool, probes, spares
 from tokitai_verify.source.isa import Isa
 from tokitai_verify.source.printer import print_c
 
@@ -33,6 +33,7 @@ class _Step:
     """None for a view."""
     spent: tuple[str, ...] = ()
     """The values that nothing needs after this step."""
+    temporary: bool = False
 
 
 class Executable:
@@ -79,7 +80,9 @@ class Executable:
             raise InputError(f"{node.span}: kernels are proved for sizes up to 2^40, not {given}")
         parts = max(1, min(threads, evaluate(variant.work, sizes) // _WORK_FOR_A_THREAD))
         call = pool.prepare(variant.kernel, self.functions[id(variant.kernel)], given, parts)
-        return _Step(name, _shape(type, sizes), type.domain.dtype, variant.args, call)
+        return _Step(
+            name, _shape(type, sizes), type.domain.dtype, variant.args, call, (), name != node.name
+        )
 
     def at_sizes(self, sizes: Mapping[str, int], threads: int) -> Callable[[Arrays], Arrays]:
         """The plan as a function of inputs that have passed the guards with these sizes."""
@@ -90,6 +93,7 @@ class Executable:
             needed.discard(step.name)
             needed.update(step.args)
         steps.reverse()
+        temporaries = {step.name for step in steps if step.temporary}
 
         def run(inputs: Arrays) -> Arrays:
             values = self.constants.copy()
@@ -103,7 +107,9 @@ class Executable:
                     values[step.name] = result = _allocate(step)
                     step.call([*buffers, result])
                 for name in step.spent:
-                    del values[name]
+                    array = values.pop(name)
+                    if name in temporaries:
+                        spares.give_back(array)
             return {
                 label: values[n].copy() if shared else values[n] for label, n, shared in outputs
             }
@@ -117,6 +123,6 @@ def _shape(type: TensorType, sizes: Mapping[str, int]) -> tuple[int, ...]:
 
 def _allocate(step: _Step) -> np.ndarray:
     try:
-        return np.empty(step.shape, step.dtype)
+        return (spares.borrow if step.temporary else np.empty)(step.shape, step.dtype)
     except (MemoryError, ValueError):
         raise InputError(f"there is no memory for a {step.dtype}{list(step.shape)}") from None

@@ -118,8 +118,11 @@ _DOT4 = (
     ("return " + _intrinsic("dpbusd_epi32", 64, "c, a, b") + ";", "avx512vnni", 64),
     *((_dot4_by_halves(width), feature, width) for width, feature in _WIDTHS),
     (
-        "for (int n = 0; n < 32; n += 8) c += (a >> n & 255) * ($V)(($M)(b << (24 - n)) >> 24);\n"
-        "return c;",
+        "typedef int16_t halves __attribute__((vector_size(4 * $L)));\n"
+        "$M even = ($M)((halves)(a & 0xff00ff) * ((halves)(b << 8) >> 8));\n"
+        "$M odd = ($M)((halves)(a >> 8 & 0xff00ff) * ((halves)b >> 8));\n"
+        "$M lows = (($M)(($V)even << 16) >> 16) + (($M)(($V)odd << 16) >> 16);\n"
+        "return c + ($V)(lows + (even >> 16) + (odd >> 16));",
         None,
         None,
     ),

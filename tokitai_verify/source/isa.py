@@ -3,6 +3,7 @@
 import os
 import platform
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 
 from tokitai_verify.errors import InputError, ToolchainError
@@ -30,6 +31,7 @@ PORTABLE = Isa("portable", 16, 16, ())
 ISAS = {isa.name: isa for isa in (GFNI, VNNI, AVX512, AVX2, PORTABLE)}
 
 
+@cache
 def processor_features() -> frozenset[str]:
     """What both the processor and the operating system support, as NumPy found at start-up."""
     found = import_module("numpy._core._multiarray_umath").__cpu_features__

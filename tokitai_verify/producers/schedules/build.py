@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from tokitai_verify.algebra.expr import (
     TRUE,
@@ -84,15 +84,26 @@ def with_scans(root: Expr, held: Mapping[str, Expr]) -> Expr:
     return transform(root, lambda n: held.get(n.name, n) if isinstance(n, Read) else n)
 
 
+def _at_most(lanes: Expr, node: Expr) -> Expr:
+    return replace(node, count=minimum(node.count, lanes)) if isinstance(node, ir.Load) else node
+
+
 def vectorised(root: Expr, var: str | None, first: Expr, count: Operand) -> Expr:
-    """Lane n is the expression at `var = first + n`. Indices must move with `var` at unit speed."""
+    """Lane n is the expression at `var = first + n`. Indices must move with `var` at unit speed,
+    and any test but a read's padding must come out the same in all lanes."""
 
     def load(node: Expr) -> Expr:
         match node:
-            case App("select", (App("lt", (k, stop)), ir.Load() as live, zero)) if var in k.free:
+            case App("select", (App("lt", (k, stop)), live, Const(0) as zero), type) if (
+                var in k.free and type in MACHINE
+            ):
                 # Lanes past the end of a padded read are zero, as a masked load makes them.
                 k = substitute(k, {var: first})
-                return select(k < stop, replace(live, count=minimum(count, stop - k)), zero)
+                return select(k < stop, transform(live, partial(_at_most, stop - k)), zero)
+            case App("select", (test, then, otherwise), type) if (
+                var in test.free and type in MACHINE
+            ):
+                return select(substitute(test, {var: first}), then, otherwise)
         if not isinstance(node, Read) or var not in node.free:
             return node
         (axis,) = (n for n, position in enumerate(node.index) if var in position.free)
