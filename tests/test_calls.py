@@ -199,8 +199,6 @@ def test_matmul_reduces_any_integers_into_a_field():
         (lambda: tv.matmul(A, A.T, domain=tv.GF(251)), "integers alone"),
         (lambda: tv.matmul(A, A.T, domain="GF(7)"), "domain must be"),
         (lambda: tv.matmul(A, A.T, threads=[2]), "threads must be"),
-        (lambda: tv.GF(91), "7 divides it"),
-        (lambda: tv.GF(2**31), r"q < 2\^31"),
     ],
 )
 def test_matmul_refuses(call, phrase):

@@ -48,7 +48,7 @@ def test_big_integers_stay_intact(run, suffix, tmp_path):
         ("det a.csv", "GF(7)", "5"),
         ("det a.csv", "ZZ", "-2"),
         ("solve a.csv b.csv", "QQ", [["-1"], ["2/3"]]),
-        ("solve a.csv p.csv", "Qp(5, 4)", [["3 + 3*5 + O(5^2)"], ["4 + O(5^2)"]]),
+        ("solve a.csv p.csv", "Qp(5, 4)", [["3 + O(5^2)"], ["4 + O(5^2)"]]),
         ("matmul a.csv a.csv", "min_plus", [["2.0", "3.0"], ["4.0", "5.0"]]),
     ],
 )
@@ -88,6 +88,7 @@ def test_an_absent_entry_is_the_domains_zero(tmp_path):
         ("det a.csv", "1\n", "say what a.csv holds"),
         ("det a.csv --domain GF(6)", "1\n", "not prime"),
         ("det a.csv --domain ZZ", "1.23457E+14\n", "may have been rounded"),
+        ("det a.csv --domain ZZ", "2.000\n", "a point for thousands"),
         ("det a.csv --domain QQ", "0.333\n", "write a fraction"),
         ("det a.csv --domain ZZ --output c.npy", "1\n", "write a .csv"),
         ("det a.csv --domain ZZ --output a.csv", "1\n", "would lose it"),

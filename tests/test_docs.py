@@ -10,7 +10,7 @@ from support import ROOT
 import tokitai_verify as tv
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/exact.md"])
 def test_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
@@ -24,7 +24,7 @@ def test_the_demo():
 
 
 def test_every_public_name_is_documented():
-    page = (ROOT / "docs/api.md").read_text()
+    page = (ROOT / "docs/api.md").read_text() + (ROOT / "docs/exact.md").read_text()
     assert [name for name in tv.__all__ if not re.search(rf"tv\.{name}\b", page)] == []
 
 

@@ -57,7 +57,7 @@ def test_the_right_lowerings_are_admitted(n):
 
 def test_a_raised_delay(monkeypatch):
     monkeypatch.setattr(remainders, "DELAY", 2**14)
-    assert "k = " in refuted(251, r"\[range\] no partial sum of s0 overflows")
+    assert "\n  at " in refuted(251, r"\[range\].* overflows")
 
 
 def test_a_dropped_modulus(monkeypatch):
@@ -93,8 +93,10 @@ def test_a_quotient_that_is_too_rough(monkeypatch):
     refuted(251, r"\[range\]")
 
 
-def test_strassen_with_a_wrong_sign(monkeypatch):
-    monkeypatch.setattr(strassen, "WINOGRAD_LEFT", ((1, 1, 0, 0), *strassen.WINOGRAD_LEFT[1:]))
+def test_strassen_with_a_product_left_out(monkeypatch):
+    monkeypatch.setattr(
+        strassen, "WINOGRAD_RESULT", ((1, 0, 0, 0, 0, 0, 0), *strassen.WINOGRAD_RESULT[1:])
+    )
     proposal = plan((model := product(P)).graph, "exact", VNNI, "strassen")
     with pytest.raises(tv.RefutedError, match="its parts make up"):
         admit(model, proposal, "exact", Effort())
@@ -136,7 +138,7 @@ def test_a_formula_that_reads_a_temporary_outside_its_shape():
     refuted(251, r"\[lowering\]", padded)
 
 
-@pytest.mark.parametrize(("law", "domain"), [("mul_one", tv.boolean), ("mul_assoc", tv.min_plus)])
+@pytest.mark.parametrize(("law", "domain"), [("mul_one", tv.boolean), ("mul_one", tv.min_plus)])
 def test_a_law_that_the_machines_operators_do_not_obey(law, domain):
     with pytest.raises(tv.RefutedError, match=rf"(?s)\[law\] {law} holds.*x = "):
         discharge([law_obligation(LAWS[law], domain, domain.contracts[0].model)], Effort())

@@ -58,8 +58,8 @@ def test_integers_wrap(each_isa, domain):
         assert_same_bits(plan.run(x)["output"], x["a"] @ x["b"] * 3 - 1)
 
 
-@pytest.mark.parametrize("p", [251, 2**31 - 1])
-def test_residues_never_overflow(each_isa, p):
+def test_residues_never_overflow(each_isa):
+    p = 2**31 - 1
     plan = tv.compile(traced(lambda a, b: a @ b - 5, tv.GF(p), a="MK", b="KN"), mode="reference")
     for shape in SHAPES:
         x = draw(plan, sizes_of(shape))

@@ -40,6 +40,7 @@ def explained(
     else:
         sizes = {s.var.name: min(max(size(s.var.name), s.min, 1), s.max) for s in model.graph.sizes}
         shapes = [type.shape for type in derivation.graph.types.values()]
+        shapes += [p.type.shape for n in derivation.variants for p in derivation.passes(n, sizes)]
     axes = {axis for shape in shapes for axis in shape}
     counts = [math.prod(evaluate(axis, sizes) for axis in shape) for shape in (axes, *shapes)]
     at = ", ".join(f"{name.lstrip('$')} = {value}" for name, value in sizes.items()) or "its sizes"

@@ -118,7 +118,11 @@ def range_obligations(stages: Stages, moduli: Mapping[str, int]) -> Iterator[Obl
     scans = {scan.name: scan for scan in stages.scans}
 
     def prove(claim: str, root: Expr, given: Sequence[Expr], goal: Expr) -> Obligation:
-        facts, goals, products = list(given), [goal], dict[Expr, Expr]()
+        facts, goals, products = (
+            [*given, *(Var(size) >= 0 for size in stages.sizes)],
+            [goal],
+            dict[Expr, Expr](),
+        )
 
         def visit(node: Expr) -> Expr:
             if not _bounded(node.type):

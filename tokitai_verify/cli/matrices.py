@@ -73,15 +73,15 @@ def computed(
                         table
                     ).encode()
                 )
-    facts = ledger_facts(engine.ledger) | {
+    facts: Facts = ledger_facts(engine.ledger) | {
         "domain": domain and str(domain),
         "shape": list(result.shape),
     }
-    if options.target == "cpu":
-        ledger, claim = engine.ledger, "every matrix product behind this result"
-        trusted = [*(ledger.trusted if ledger.entries else ()), *["the exact drivers"] * drives]
-        facts |= {"verdict": "proved", "claim": claim, "trusted": trusted}
-        facts |= {"certificate": "checked before the result was given"} if certified else {}
+    if facts["obligations"]:
+        facts["claim"] = "every matrix product behind this result"
+        facts["trusted"] += ["the exact drivers and the certificates' checkers"] * drives
+    if certified:
+        facts["certificate"] = "checked before the result was given"
     if output:
         return facts | {"written": str(output)}
     texts = np.asarray(np.frompyfunc(str, 1, 1)(result.astype(object)), object)

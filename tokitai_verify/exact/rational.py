@@ -107,8 +107,8 @@ def solve(a: np.ndarray, b: np.ndarray, engine: Engine) -> np.ndarray:
 
 def determinant(a: np.ndarray, engine: Engine) -> int:
     """Modulo a power of a prime that is over twice Hadamard's bound."""
-    if len(a) < 2:
-        return int(a[0, 0]) if a.size else 1
+    if not a.size:
+        return 1
     bits = _hadamard(a).bit_length() + 1
     for p in _primes(a):
         ring = ring_of(prime_power_ring(p, max(-(-bits // 30), 3)), engine)

@@ -38,6 +38,8 @@ def number(text: str, domain: Domain) -> Any:
         and (abs(exact) > 2**53 or int(exact.as_tuple().exponent) > 0)
     ):
         raise ValueError("may have been rounded; write all its digits")
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2}\.000", text):
+        raise ValueError("may have a point for thousands; write the integer without one")
     return int(exact)
 
 

@@ -73,7 +73,10 @@ def _decimal_commas(path: Path, rows: _Rows) -> _Rows:
             f"{path}, line {commas[0][0]}: the comma in {commas[0][1]!r} may mark decimals or "
             "thousands; write numbers with a decimal point and no grouping"
         )
-    return [(line, [cell.replace(",", ".") for cell in cells]) for line, cells in rows]
+    return [
+        (line, [cell.replace(",", ".") if cell.count(",") == 1 else cell for cell in cells])
+        for line, cells in rows
+    ]
 
 
 def read_table(path: Path, domain: Domain) -> np.ndarray:

@@ -16,6 +16,7 @@ from tokitai_verify.algebra.exact import QQ, PadicDomain
 from tokitai_verify.algebra.facts import HENSEL
 from tokitai_verify.eager import engine_for
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.tensor import position
 from tokitai_verify.padic import linalg, series
 from tokitai_verify.padic.balls import Balls, powers
 
@@ -150,7 +151,10 @@ class Padic:
         return self._arranged(np.transpose)
 
     def reshape(self, *shape: Any) -> Padic:
-        return self._arranged(lambda x: x.reshape(*shape))
+        try:
+            return self._arranged(lambda x: x.reshape(*shape))
+        except (TypeError, ValueError) as error:
+            raise InputError(str(error)) from None
 
     __add__ = __radd__ = _arithmetic(operator.add)
     __mul__ = __rmul__ = _arithmetic(operator.mul)
@@ -196,6 +200,7 @@ class Padic:
         raise InputError("a p-adic ball has no truth value; compare valuation() with precision()")
 
     def sum(self, axis: int | None = None) -> Padic:
+        axis = None if axis is None else position(axis, self.ndim)
         return held(self._balls.sum(axis), self._domain)
 
     def inverse(self) -> Padic:
