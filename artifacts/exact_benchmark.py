@@ -82,7 +82,11 @@ def race(name: str, runners: dict[str, Timed], rounds: int) -> dict[str, Any]:
 
     def turn(runner: Timed) -> float:
         first = runner()
-        return first if first > 0.2 else statistics.median(runner() for _ in range(3))
+        return (
+            first
+            if first > 0.2
+            else statistics.median(runner() for _ in range(max(3, int(0.1 / first))))
+        )
 
     for runner in runners.values():
         runner()
@@ -216,12 +220,11 @@ def distributions() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """The valuations of the two operands' entries, for Zp(5, 20)."""
 
     def blocks(size: int, share: float, valuation: int) -> list[np.ndarray]:
-        """The same share of tiles in each operand, placed at random."""
-        count = (N // size) ** 2
-        chosen = (
-            random.permutation(count).reshape(N // size, -1) < round(share * count) for _ in "ab"
-        )
-        return [np.kron(tiles * valuation, np.ones((size, size), int)) for tiles in chosen]
+        """Tiles with this valuation lie at random, drawn until 80% of their products vanish."""
+        while True:
+            a, b = (valuation * (random.random((N // size,) * 2) < share) for _ in "ab")
+            if 0.795 < np.mean(a[:, :, None] + b >= 20) < 0.815:
+                return [np.kron(tiles, np.ones((size, size), int)) for tiles in (a, b)]
 
     steps = np.arange(N) / N
     yield "uniform", np.zeros((N, N), int), np.zeros((N, N), int)
@@ -241,13 +244,14 @@ def sparsity(rounds: int) -> dict[str, Any]:
     for name, *valuations in distributions():
         scales = (5 ** np.minimum(v, 20).astype(np.uint64) for v in valuations)
         a, b = (residues(5**20, N, N) % (5**20 // scale) * scale for scale in scales)
-        product, certificate = tv.valuation_sparse_matmul(a, b, **options)
+        product, _ = tv.valuation_sparse_matmul(a, b, **options)
         assert np.array_equal(product, tv.matmul(a, b, **options))
         runners = {
             "sparse": timed(lambda a=a, b=b: tv.valuation_sparse_matmul(a, b, **options)),
             "dense": timed(lambda a=a, b=b: tv.matmul(a, b, **options)),
         }
-        vanishing = round(float(np.mean(certificate.left[:, :, None] + certificate.right >= 20)), 2)
+        left, right = (np.floor(v).reshape(N // 64, 64, -1, 64).min((1, 3)) for v in valuations)
+        vanishing = round(float(np.mean(left[:, :, None] + right >= 20)), 2)
         found[name] = race(f"{name} ({vanishing})", runners, rounds) | {
             "tile_products_that_vanish": vanishing
         }
@@ -256,7 +260,7 @@ def sparsity(rounds: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--output", type=Path, default=Path(__file__).with_name("exact_speed.json"))
     arguments = parser.parse_args()
     report = {"machine": benchmark.machine()}
@@ -269,8 +273,11 @@ def main() -> None:
     report["peers"] = versions | {"openblas kernel": ", ".join(sorted(kernels))}
     with threadpool_limits(1):
         report["products"] = products(peers, arguments.rounds)
-    report["strassen"] = strassen(arguments.rounds)
-    report |= {"elimination": elimination(arguments.rounds), "sparsity": sparsity(arguments.rounds)}
+    report["strassen"] = strassen(3 * arguments.rounds)
+    report |= {
+        "elimination": elimination(arguments.rounds),
+        "sparsity": sparsity(2 * arguments.rounds),
+    }
     arguments.output.write_text(json.dumps(report, indent=1) + "\n")
 
 

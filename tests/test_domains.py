@@ -82,6 +82,14 @@ def test_names_as_people_write_them():
     assert domain_named("GF(2^8, modulus=0x11B)") == tv.GF(256, modulus=[1, 0, 0, 0, 1, 1, 0, 1, 1])
 
 
+@pytest.mark.parametrize(
+    "domain", [tv.GF(256), tv.boolean, tv.min_plus, tv.Zmod(2**64 - 1)], ids=str
+)
+def test_the_research_mode_tests_laws_and_a_corpus(domain):
+    plan = tv.compile(tv.program(lambda a: (a * a + a).sum(0), a=domain["M", "N"]), mode="research")
+    assert plan.ledger.runs[-1]["research"]["laws"] >= 6
+
+
 def test_primality():
     assert [n for n in range(60) if is_prime(n)] == [
         n for n in range(2, 60) if all(n % d for d in range(2, n))

@@ -161,7 +161,7 @@ def test_extension_fields_equal_galois(q, modulus):
 
 
 def test_conway_polynomials_equal_the_published_ones():
-    for p, degree in [(2, 6), (2, 12), (2, 20), (3, 8), (5, 6), (7, 4), (251, 2), (65521, 2)]:
+    for p, degree in [(2, 6), (2, 12), (2, 64), (3, 8), (5, 6), (7, 4), (251, 2), (65521, 2)]:
         assert str(tv.GF(p**degree)).endswith(f"={int(galois.conway_poly(p, degree))})")
 
 

@@ -124,3 +124,12 @@ def test_format_1_opens():
     assert_same_bits(result["total"], scores.sum(1) + scores.max(1))
     assert result["label"].tolist() == scores.T.argmax(0).tolist()
     assert result["field"].tolist() == [[2, 2], [6, 6]]
+
+
+def test_format_1_opens_with_temporaries():
+    """This sample holds products in bytes, in residues and in a twin. Never remake it."""
+    plan, a = tv.load_plan(ROOT / "tests/data/format-1-exact.tkplan"), np.arange(4).reshape(2, 2)
+    small, large, in_bytes = plan.run({"a": a + 100, "b": a << 30, "c": a}).values()
+    assert small.tolist() == ((a + 100) @ (a + 100) % 251).tolist()
+    assert large.tolist() == ((a @ a).astype(object) * 2**60 % (2**32 + 1)).tolist()
+    assert in_bytes.tolist() == [[2, 3], [6, 7]]

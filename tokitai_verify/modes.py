@@ -8,6 +8,7 @@ import numpy as np
 
 from tokitai_verify.admission import Admitted
 from tokitai_verify.algebra.domains import Domain
+from tokitai_verify.algebra.exact import Semiring
 from tokitai_verify.algebra.expr import App, Expr, Var
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.laws import LAWS, TWIN_LAWS
@@ -143,6 +144,9 @@ def check_laws(domain: Domain) -> int:
             else samples.small_integers(random, domain.dtype, shape)
             for name in "xyz"
         }
+        if isinstance(domain, Semiring):
+            # `fma` is tested as a product of matrices, in which a factor of one would lose a -0.
+            given = {name: numbers.multiply(x, value(one, given)) for name, x in given.items()}
         for name in sorted(contract.laws - TWIN_LAWS):
             left, right = (value(side, given) for side in (LAWS[name].left, LAWS[name].right))
             if (

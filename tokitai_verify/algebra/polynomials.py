@@ -1,9 +1,11 @@
 """Polynomials over GF(p), as far as defining an extension field needs them."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import count, islice
+from pathlib import Path
 
 from tokitai_verify.algebra.primes import prime_factors
 from tokitai_verify.errors import InputError
@@ -95,6 +97,9 @@ def conway(p: int, degree: int) -> Polynomial:
             -next(g for g in count(1) if all(pow(g, order // f, p) != 1 for f in factors)) % p,
             1,
         )
+    published = json.loads(Path(__file__).with_name("conway.json").read_bytes())["polynomials"]
+    if known := published.get(f"{p}^{degree}"):
+        return digits(known, p)
     advice = f"the Conway polynomial of GF({p}^{degree}) is too hard to find; give a modulus"
     if order.bit_length() > 128:
         raise InputError(advice)

@@ -68,14 +68,16 @@ def overstated(
     x: np.ndarray, valuations: np.ndarray, tile: int, domain: PadicDomain
 ) -> list[tuple[int, int]]:
     """The tiles in which some entry has a lower valuation than is claimed."""
-    wrong = []
+    wrong, room = [], np.empty_like(x[:tile])
     for i in np.flatnonzero(valuations.any(1)).tolist():
         band, claimed = x[i * tile : (i + 1) * tile], np.repeat(valuations[i], tile)[: x.shape[1]]
         if x.dtype == np.object_:
             failing = (band % powers(domain.prime, claimed) != 0).any(0)
         else:
             factors, limits = _divisibility(domain.prime, domain.digits, x.dtype)
-            failing = (band * factors[claimed]).max(0) > limits[claimed]
+            failing = (
+                np.multiply(band, factors[claimed], out=room[: len(band)]).max(0) > limits[claimed]
+            )
         wrong += [(i, j) for j in sorted({*(np.flatnonzero(failing) // tile).tolist()})]
     return wrong
 
