@@ -13,7 +13,7 @@ from tokitai_verify.algebra.expr import TRUE, ZERO, Const, Function, Read, Var, 
 from tokitai_verify.algebra.laws import LAWS
 from tokitai_verify.algebra.types import INTEGER
 from tokitai_verify.checker.equality import law_obligation
-from tokitai_verify.checker.proposal import Launch, Proposal, Rewrite
+from tokitai_verify.checker.proposal import Launch, Proposal, Rewrite, Split, Temporary
 from tokitai_verify.graph import ops
 from tokitai_verify.graph.graph import Draft, Node
 from tokitai_verify.kernel import ir
@@ -246,6 +246,17 @@ def test_rewrite_that_is_undefined_where_the_program_is_not(unfolded):
     for value in (float("inf"), float("-inf"), float("nan")):
         wrong = plus_nothing(f32.literal(value).value, unfolded)
         refused(NEGATE, wrong, "brings in an infinity", numerics="real")
+
+
+def test_lowering_with_a_temporary_that_laws_of_the_reals_do_not_cover():
+    def beside(value):
+        (launch,) = proposal_of(traced(lambda a: a._lift(value), a="N")).launches
+        temporary = Temporary("t", "f32", (), f32.literal(value), launch.variants[0])
+        split = Split((temporary,), apply("neg", Read("v0", (Var("i0"),), "f32")), ())
+        return with_variant(NEGATE, lambda variant: replace(variant, split=split))
+
+    assert admitted(NEGATE, beside(5.0), "real").ledger.entries
+    refused(NEGATE, beside(float("inf")), "a temporary is infinite", numerics="real")
 
 
 def test_lowering_that_takes_an_infinity_for_a_real_number(monkeypatch):

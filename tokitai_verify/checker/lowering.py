@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tokitai_verify.algebra.domains import TensorType
+from tokitai_verify.algebra.domains import TensorType, is_finite
 from tokitai_verify.algebra.exact import domain_named
 from tokitai_verify.algebra.expr import (
     TRUE,
@@ -86,6 +86,8 @@ class Lowering:
         for temporary in split.temporaries:
             own, element = _type_of(temporary), temporary.element
             names = self._check_formula(own, element)
+            # Laws of the reals may be used on whatever is read from it.
+            require(self.numerics == "exact" or is_finite(element), "a temporary is infinite")
             yield from inner.computes(temporary.variant, temporary.name, own, element)
             formulas[temporary.name] = Function(names, replace_reads(element, unfolded))
             inner = replace(inner, temporaries={**inner.temporaries, temporary.name: own})

@@ -69,7 +69,7 @@ def balls_of(values: Any, domain: PadicDomain, digits: int | None = None) -> Bal
         exact = array.astype(object) if whole else in_domain(array, QQ, "it")
     except InputError:
         raise InputError(
-            f"{domain} takes integers, Fractions and written p-adic numbers, not floats"
+            f"{domain} takes arrays of integers, Fractions or p-adic text, not floats"
         ) from None
     return Balls.of_fractions(p, exact, digits or domain.digits).truncated(precision)
 
