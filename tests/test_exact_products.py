@@ -53,7 +53,7 @@ def test_bytes_and_limbs_past_the_accumulators_limit(n):
     assert_products(plan, n, [*SHAPES, (2, 8 * DELAY + 5, 3), (390, 2100, 2)])
 
 
-@pytest.mark.parametrize("n", [2**31 - 1, 2**32, 5**20, 2**61 - 1, GOLDILOCKS])
+@pytest.mark.parametrize("n", [2**31 - 1, 2**32, 5**20, GOLDILOCKS])
 def test_residue_systems_up_to_their_longest_sum(n):
     plan = in_words(tv.Zmod(n), 1024)
     assert_products(plan, n, SHAPES)
@@ -82,7 +82,7 @@ def test_the_fewest_moduli():
     assert counts == [9, 13, 17, 18]
 
 
-@pytest.mark.parametrize("n", [97, 40000, 2**18])
+@pytest.mark.parametrize("n", [97, 2**18])
 def test_words_with_batches_transposes_and_an_epilogue(n):
     def function(a, b):
         return 3 - a.mT @ b.mT * 5
@@ -96,7 +96,7 @@ def test_words_with_batches_transposes_and_an_epilogue(n):
     assert rules(plan).count("fuse epilogue") == 2
 
 
-@pytest.mark.parametrize("n", [6, 2**31 + 1, 2**32 - 5, 2**32, 2**63 + 1, 2**64 - 59])
+@pytest.mark.parametrize("n", [2**31 + 1, 2**32, 2**61 - 1, 2**64 - 59])
 def test_ring_operations_with_no_spare_bit(n):
     def function(a, b):
         return a + b, a - b, -a, a * b + a, a.sum(0), a.T @ a

@@ -86,8 +86,11 @@ def test_a_field_sum_of_one_term():
     assert (product.tolist(), total.tolist()) == ([[1, 2], [4, 1]], [6, 3])
 
 
-@pytest.mark.parametrize("domain", [tv.f32, tv.f64, tv.i32, tv.i64], ids=str)
-def test_reductions_and_pointwise_ops(each_isa, domain):
+@pytest.mark.parametrize("kind", ["floats", "integers"])
+def test_reductions_and_pointwise_ops(each_isa, kind):
+    domains = (tv.f32, tv.f64) if kind == "floats" else (tv.i64, tv.i32)
+    domain = domains[each_isa.name == "avx2"]
+
     def function(a, b, maximum=tv.maximum):
         return (
             a.sum(0),

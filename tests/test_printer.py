@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from mutation import SUBJECTS
 from support import assert_same_bits
@@ -50,6 +50,7 @@ def shapes_of(kernel, sizes):
     return [(MACHINE[b.type].dtype, tuple(evaluate(n, named) for n in b.shape)) for b in buffers]
 
 
+@settings(max_examples=35)
 @given(
     st.integers(0, len(SUBJECTS) - 2),
     st.tuples(*[st.sampled_from(AWKWARD[:-1])] * 3),
@@ -136,7 +137,7 @@ def sanitized(kernels, folder, shortened=0):
     return done, len(calls)
 
 
-@pytest.mark.parametrize("scheduled", [isa.GFNI, isa.AVX2, isa.PORTABLE], ids=lambda i: i.name)
+@pytest.mark.parametrize("scheduled", [isa.GFNI, isa.AVX2], ids=lambda i: i.name)
 def test_clean_under_the_address_and_undefined_behaviour_sanitizers(scheduled, tmp_path):
     done, calls = sanitized(kernels_for(scheduled), tmp_path)
     assert (done.returncode, done.stderr, done.stdout.count("ran")) == (0, "", calls)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
-from tokitai_verify.algebra.expr import ONE, TRUE, Const, Expr, all_of, equal
+from tokitai_verify.algebra.expr import FALSE, ONE, TRUE, Const, Expr, all_of, equal
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.shapes import Size
 from tokitai_verify.algebra.types import MAX_SIZE
@@ -96,8 +96,9 @@ def variants(
         shortest = min(at("min", length) for length in (*shape[-2:], *terms))
         if scale == "strassen" or (not scale and _strassen_pays(plain.modulus, isa, shortest)):
             return (in_seven_products(plain, isa, lambda part: _packed(part, isa, work)),)
-    if plain.modulus and (least := least_for_words(plain.modulus, signed, isa)) is not None:
-        pays = all_of(length >= least for length in (*shape[-2:], *terms))
+    if plain.modulus:
+        least = least_for_words(plain.modulus, signed, isa)
+        pays = FALSE if least is None else all_of(n >= least for n in (*shape[-2:], *terms))
         if scale == "words" or (scale is None and at("max", pays)):
             words = in_words(plain, isa, min(at("max", terms[0]), MAX_SIZE))
             if scale or at("min", pays):
