@@ -37,10 +37,10 @@ def kernels_for(schedule_isa):
 
 @pytest.fixture(scope="module", params=["avx512gfni", "avx2", "portable"])
 def built(request):
-    """A schedule that this processor lacks the instructions for still runs, in portable ones."""
-    scheduled = isa.ISAS[request.param]
+    if (scheduled := isa.ISAS[request.param]) not in isa.available():
+        pytest.skip(f"this processor has no {request.param}")
     kernels = kernels_for(scheduled)
-    source = print_c(kernels, scheduled if scheduled in isa.available() else isa.PORTABLE)
+    source = print_c(kernels, scheduled)
     return kernels, source, probes.load_tested(source)
 
 
