@@ -60,6 +60,12 @@ def test_json(run, line, domain, result):
     assert ("certificate" in report) == (not line.startswith("matmul"))
 
 
+def test_a_scalar_operand_is_bad_input(run):
+    np.save("b.npy", 3)
+    status, _, err = run("matmul a.csv b.npy --domain GF(7)", a_csv="1,2\n")
+    assert status == 2 and "cannot multiply shapes" in err
+
+
 def test_npy_files_keep_their_dtypes(run):
     np.save("a.npy", a := np.arange(4, dtype=np.float32).reshape(2, 2))
     assert run("matmul a.npy a.npy --output c.npy")[0] == 0

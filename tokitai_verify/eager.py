@@ -13,7 +13,6 @@ from tokitai_verify.algebra.exact import Zmod
 from tokitai_verify.algebra.facts import Fact
 from tokitai_verify.algebra.shapes import Size
 from tokitai_verify.algebra.types import MAX_SIZE
-from tokitai_verify.algebra.words import WORD
 from tokitai_verify.checker.obligation import Obligation
 from tokitai_verify.checker.statements import of_fact
 from tokitai_verify.errors import InputError
@@ -110,7 +109,7 @@ class Engine:
         if domain.modulus:
             rows = a.shape[-2] if a.ndim > 1 else 1
             scale = scale_for(
-                WORD if signed else domain.modulus,
+                domain.modulus,
                 signed,
                 rows,
                 inner,

@@ -46,12 +46,10 @@ def computed(
     domain, engine = domain_named(name) if name else None, Engine(options)
     _check_format(output, domain)
     operands = [read_matrix(file, domain) for file in files]
-    if (
-        len(operands) == 2
-        and operands[0].ndim == 2
-        and len(operands[1]) == 1 != operands[0].shape[1]
-    ):
-        operands[1] = operands[1].T if files[1].suffix.lower() == ".csv" else operands[1]
+    # A CSV file of one row stands for a column where only a column fits.
+    if len(files) == 2 and files[1].suffix.lower() == ".csv":
+        a, b = operands
+        operands[1] = b.T if a.ndim == 2 and len(b) == 1 != a.shape[1] else b
     found, certified = job(*operands, domain, engine), job is not multiplied
     drives = certified or bool(domain and not domain.storage)
     result = (
