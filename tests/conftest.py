@@ -30,9 +30,9 @@ settings.load_profile("seeded")
 
 def _precompile_intrinsics(folder):
     """Parsing them takes gcc longer than most kernels do. It finds these if they come first."""
-    (compiled := folder / "immintrin.h.gch").mkdir(parents=True)
+    (compiled := folder / "immintrin.h.gch").mkdir(parents=True, exist_ok=True)
     (header := folder / "all.h").write_text("#include <immintrin.h>\n")
-    for each in isa.available()[:-1]:
+    for each in (each for each in isa.available()[:-1] if not (compiled / each.name).exists()):
         options = [*compiler_options(each), "-fPIC", "-pthread", "-o", compiled / each.name]
         subprocess.run([toolchain.compiler(), *options, header], check=True)
     os.environ["CPATH"] = str(folder)
@@ -40,6 +40,7 @@ def _precompile_intrinsics(folder):
 
 def pytest_addoption(parser):
     parser.addoption("--hardware", choices=[*DEVICES], help="a real GPU, in place of the shim")
+    parser.addoption("--reuse", metavar="DIR", help="keep proofs and binaries there between runs")
 
 
 def pytest_configure(config):
@@ -49,10 +50,12 @@ def pytest_configure(config):
     if not config.getoption("hardware"):
         os.environ["PATH"] = f"{os.environ['PATH']}{os.pathsep}{lean_install.ensure().parent}"
         os.environ["TOKITAI_REQUIRE_LEAN"] = "1"
-    os.environ["TOKITAI_CACHE"] = cache = tempfile.mkdtemp(prefix="tokitai-tests-")
+    if not (cache := config.getoption("reuse")):
+        cache = tempfile.mkdtemp(prefix="tokitai-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(cache))
+    os.environ["TOKITAI_CACHE"] = cache
     os.environ["TOKITAI_NO_INSTALL"] = "1"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # many tests start a Python of their own
-    config.add_cleanup(lambda: shutil.rmtree(cache))
     with ThreadPoolExecutor() as beside:
         headers = beside.submit(_precompile_intrinsics, Path(cache, "headers"))
         # Replay the library once, before the workers start.

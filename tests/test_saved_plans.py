@@ -100,8 +100,8 @@ def test_stored_source_is_never_compiled(saved, tmp_path):
 
 
 def test_a_later_format_is_named(saved, tmp_path):
-    path = edited(saved, tmp_path, swap("manifest.json", b'"format": 2', b'"format": 3'), False)
-    with pytest.raises(tv.InputError, match="format 3, and this release reads 1 and 2"):
+    path = edited(saved, tmp_path, swap("manifest.json", b'"format": 3', b'"format": 4'), False)
+    with pytest.raises(tv.InputError, match="format 4, and this release reads 1 to 3"):
         tv.load_plan(path)
 
 

@@ -31,9 +31,9 @@ from tokitai_verify.runtime.memory import block
 from tokitai_verify.source.isa import ISAS
 from tokitai_verify.storage import atomic_file, code_digest, digest
 
-FORMAT = 2
-_TARGETS = {1: ("cpu", "reference"), 2: ("cpu", "reference", *DEVICES, "auto")}
-"""For each format that is read. Format 2 adds these, more statements and ops, and signatures."""
+FORMAT = 3
+_TARGETS = {1: ("cpu", "reference")} | dict.fromkeys((2, 3), ("cpu", "reference", *DEVICES, "auto"))
+"""For each format that is read. Each adds statements and ops; 2 adds these, and signatures."""
 MAX_TEXT_BYTES = 2**27
 _NPY_HEADER_BYTES, _PIECE = 4096, 2**20
 _MANIFEST = "manifest.json"
@@ -148,7 +148,7 @@ class _Archive:
         manifest = json.loads(_member(archive, _MANIFEST).tobytes() if signed is None else signed)
         self.format = manifest["format"]
         if self.format not in [*_TARGETS]:
-            raise InputError(f"it has format {self.format!r}, and this release reads 1 and 2")
+            raise InputError(f"it has format {self.format!r}, and this release reads 1 to {FORMAT}")
         self.unread: dict[str, str] = dict(manifest["members"])
         names = sorted(entry.filename for entry in archive.infolist() if not entry.is_dir())
         if names != sorted([*self.unread, _MANIFEST]) or len(manifest) != 2:

@@ -1,0 +1,74 @@
+"""One vocabulary for cutting a whole into parts, whatever the reason for the cut.
+
+    layer      cells              parts                        rebuilt by
+    memory     an axis            tiles, blocks, slabs         placing them, or summing
+    hardware   a grid of tiles    lanes, warps, threads        placing them
+    precision  a number's digits  the digits from some power   summing, each at its power
+    cover      a space's points   opens, which may overlap     gluing, if they agree there
+
+A decomposition proves nothing. Its `owner` is the witness from which the checker starts.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tokitai_verify.algebra.expr import ZERO, Expr, minimum
+from tokitai_verify.algebra.text import text
+
+Layer = Literal["memory", "hardware", "precision", "cover"]
+Reconstruction = Literal["place", "sum", "glue"]
+
+
+class Decomposition:
+    """The cells `0 .. extent - 1`, in `count` parts."""
+
+    layer: Layer
+    reconstruction: Reconstruction
+    extent: Expr
+
+    @property
+    def count(self) -> Expr:
+        raise NotImplementedError
+
+    def owner(self, cell: Expr) -> Expr:
+        """The part from which the whole takes a cell."""
+        raise NotImplementedError
+
+    @property
+    def overlap(self) -> Expr:
+        """How many more cells the parts hold than the whole does."""
+        return ZERO
+
+    @property
+    def compatibility(self) -> str | None:
+        """What each call must check of the parts before they make a whole, if anything."""
+        return None
+
+    def __str__(self) -> str:
+        parts = f"{self.layer}: {text(self.extent)} in {text(self.count)} parts"
+        shared = "" if self.overlap == ZERO else f", overlapping by {text(self.overlap)}"
+        checked = f"; checks that {self.compatibility}" if self.compatibility else ""
+        return f"{parts}{shared}, rebuilt by {self.reconstruction}{checked}"
+
+
+@dataclass(frozen=True)
+class Tiles(Decomposition):
+    """Parts of one width, but for the last."""
+
+    extent: Expr
+    width: int
+    layer: Layer = "memory"
+    reconstruction: Reconstruction = "place"
+
+    @property
+    def count(self) -> Expr:
+        return (self.extent + (self.width - 1)) // self.width
+
+    def owner(self, cell: Expr) -> Expr:
+        return cell // self.width
+
+    def first(self, part: Expr) -> Expr:
+        return part * self.width
+
+    def length(self, part: Expr) -> Expr:
+        return minimum(self.width, self.extent - self.first(part))
