@@ -121,12 +121,17 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """These would add a sixth to the time that every import takes."""
-        homes = dict.fromkeys(("Differential", "differential"), "testing")
-        homes |= dict.fromkeys(("Equivalence", "equiv"), "verdict")
-        if name not in homes:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.equivalence.{homes[name]}"), name)
+        for home, names in _LAZY.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+_LAZY = {
+    "equivalence.testing": ("Differential", "differential"),
+    "equivalence.verdict": ("Equivalence", "equiv"),
+}
+"""These are imported on first use, so that a program does not wait for what it has no need of."""
 
 
 __all__ = [
