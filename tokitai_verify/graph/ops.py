@@ -1,4 +1,4 @@
-"""Every op that a graph may hold."""
+"""The built-in ops, which are all that a saved graph may hold. They feed the registry."""
 
 from tokitai_verify.graph import (
     group,
