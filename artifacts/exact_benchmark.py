@@ -29,6 +29,7 @@ from tokitai_verify.compiling import proved
 from tokitai_verify.eager import Engine
 from tokitai_verify.functions import multiplied
 from tokitai_verify.plan import Options
+from tokitai_verify.producers.choices import Policy
 from tokitai_verify.runtime import memory
 from tokitai_verify.source import isa
 from tokitai_verify.storage import cache_root
@@ -209,7 +210,8 @@ def strassen(rounds: int) -> dict[str, Any]:
     program = tv.program(lambda a, b: a @ b, a=field["M", "K"], b=field["K", "N"])
     os.environ["TOKITAI_ISA"] = "avx2"
     plans = {
-        scale: proved(program, Options(threads=1, scale=scale)) for scale in ("strassen", "packed")
+        way: proved(program, Options(threads=1, policy=Policy(way=way)))
+        for way in ("strassen", "packed")
     }
     del os.environ["TOKITAI_ISA"]
     return race(

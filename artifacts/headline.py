@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tokitai_verify.kernel.devices import DEVICES
 from tokitai_verify.plan import Options, Plan
+from tokitai_verify.producers.choices import Policy
 from tokitai_verify.producers.planner import propose
 from tokitai_verify.source.isa import VNNI
 from tokitai_verify.storage import write_files
@@ -17,8 +18,8 @@ TARGETS = ("cpu", *DEVICES)
 def generated(name: str, target: str) -> dict[str, str]:
     model = runpy.run_path(str(FOLDER / "programs.py"))[name]._model
     device = DEVICES.get(target)
-    scale = "words" if name.endswith("product") else None
-    proposal = propose(model.graph, "real", None if device else VNNI, scale, device)
+    policy = Policy(way="words" if name.endswith("product") else None)
+    proposal = propose(model.graph, "real", None if device else VNNI, policy, device)
     sources = Plan(model, proposal, Options(target))._sources()
     return {name + Path(file).suffix: text for file, text in sources.items()}
 

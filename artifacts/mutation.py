@@ -27,6 +27,7 @@ from tokitai_verify.graph.graph import Graph
 from tokitai_verify.graph.leaves import Constant, Input
 from tokitai_verify.kernel.devices import CUDA, HIP, Device
 from tokitai_verify.kernel.ir import Kernel
+from tokitai_verify.producers.choices import Policy
 from tokitai_verify.producers.planner import plan
 from tokitai_verify.provers.discharge import Effort, discharge
 from tokitai_verify.reference.blocks import interpreted
@@ -76,7 +77,7 @@ class Subject:
     @cached_property
     def proposal(self) -> Proposal:
         isa, device = (None, self.unit) if self.on_gpu else (self.unit, None)
-        return plan(self.program._model.graph, self.numerics, isa, self.scale, device)
+        return plan(self.program._model.graph, self.numerics, isa, Policy(way=self.scale), device)
 
     @property
     def on_gpu(self) -> bool:

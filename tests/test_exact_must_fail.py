@@ -14,6 +14,7 @@ from tokitai_verify.algebra.types import INTEGER
 from tokitai_verify.checker.equality import law_obligation
 from tokitai_verify.checker.proposal import Launch
 from tokitai_verify.producers import remainders, splits, strassen
+from tokitai_verify.producers.choices import Policy
 from tokitai_verify.producers.moduli import system_for
 from tokitai_verify.producers.planner import plan
 from tokitai_verify.provers.discharge import Effort, discharge
@@ -28,7 +29,7 @@ def product(n):
 
 
 def admitted(n, change=lambda variant: variant):
-    proposal = plan((model := product(n)).graph, "exact", VNNI, "words")
+    proposal = plan((model := product(n)).graph, "exact", VNNI, Policy(way="words"))
     ((node, (variant,)),) = ((launch.node, launch.variants) for launch in proposal.launches)
     return admit(
         model, replace(proposal, launches=(Launch(node, (change(variant),)),)), "exact", Effort()
@@ -97,7 +98,7 @@ def test_strassen_with_a_product_left_out(monkeypatch):
     monkeypatch.setattr(
         strassen, "WINOGRAD_RESULT", ((1, 0, 0, 0, 0, 0, 0), *strassen.WINOGRAD_RESULT[1:])
     )
-    proposal = plan((model := product(P)).graph, "exact", VNNI, "strassen")
+    proposal = plan((model := product(P)).graph, "exact", VNNI, Policy(way="strassen"))
     with pytest.raises(tv.RefutedError, match="its parts make up"):
         admit(model, proposal, "exact", Effort())
 

@@ -13,6 +13,7 @@ import tokitai_verify as tv
 from tokitai_verify.compiling import built, proved
 from tokitai_verify.plan import Options
 from tokitai_verify.producers import splits, variants
+from tokitai_verify.producers.choices import Policy
 from tokitai_verify.producers.moduli import system_for
 from tokitai_verify.producers.remainders import DELAY
 from tokitai_verify.runtime import memory
@@ -30,7 +31,9 @@ def by_flint(a, b, n):
 
 def in_words(domain, longest=2**40, function=lambda a, b: a @ b, a=("M", "K"), b=("K", "N")):
     a, b = ([tv.Size("K", max=longest) if axis == "K" else axis for axis in x] for x in (a, b))
-    return built(proved(traced(function, domain, a=a, b=b), Options(scale="words", threads=3)))
+    return built(
+        proved(traced(function, domain, a=a, b=b), Options(policy=Policy(way="words"), threads=3))
+    )
 
 
 def extremes(n, shape):
@@ -73,7 +76,7 @@ def test_strassen_winograd(n, monkeypatch):
     if n < 2**16:
         monkeypatch.setattr(variants, "_packed", lambda part, isa, _: splits.in_words(part, isa, 0))
     program = traced(lambda a, b: a @ b, tv.GF(n), a="MK", b="KN")
-    plan = built(proved(program, Options(scale="strassen")))
+    plan = built(proved(program, Options(policy=Policy(way="strassen"))))
     assert_products(plan, n, [*SHAPES[:5], (129, 131, 190), (64, 128, 65)])
     assert "strassen_winograd" in plan.ledger.rewrites[0].theorems
 

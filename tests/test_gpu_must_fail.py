@@ -40,7 +40,7 @@ mine = start * 64 + THREAD
 
 def changed(program, change, device=CUDA, numerics="real"):
     """The plan with its last variant alone, whose kernel is changed."""
-    proposal = plan(program._model.graph, numerics, None, None, device)
+    proposal = plan(program._model.graph, numerics, None, device=device)
     (launch,) = proposal.launches
     variant = replace(launch.variants[-1], kernel=change(launch.variants[-1].kernel))
     return program, replace(proposal, launches=(Launch(launch.node, (variant,)),))

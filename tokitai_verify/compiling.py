@@ -17,6 +17,8 @@ from tokitai_verify.handwritten.language import Handwritten
 from tokitai_verify.kernel.devices import DEVICES, Device
 from tokitai_verify.plan import ALL_ON_CPU, Options, Plan
 from tokitai_verify.planfile import read_plan
+from tokitai_verify.producers.choices import DEFAULT, Policy
+from tokitai_verify.producers.cost import weights_named
 from tokitai_verify.producers.planner import propose
 from tokitai_verify.progress import bar_if_slow
 from tokitai_verify.provers.discharge import DEFAULT_TIMEOUT, Effort
@@ -59,7 +61,7 @@ def _planned(model: Model, options: Options, first: tuple[Rewrite, ...] = ()) ->
     device = device_for(options.target, reasons.append)
     if options.rules:
         first = rewrites_by(options.rules, model.graph, options.numerics, options.effort)
-    proposal = propose(model.graph, options.numerics, vectors, options.scale, device, first)
+    proposal = propose(model.graph, options.numerics, vectors, options.policy, device, first)
     plan = Plan(model, proposal, options)
     plan.ledger.fallbacks.extend(f"{ALL_ON_CPU}: {reason}" for reason in reasons)
     return plan
@@ -98,7 +100,8 @@ def reopened(
     numerics = "exact" if "exact" in (saved.numerics, options.numerics) else "real"
     target = saved.target if keep_target and saved.proposal else options.target
     wanted = replace(options, target=target, numerics=numerics)
-    if as_saved or (wanted == stored and _suits(plan) and not options.rules):
+    steered = options.rules or options.policy != DEFAULT
+    if as_saved or (wanted == stored and _suits(plan) and not steered):
         return plan
     if proving.is_handwritten(plan):
         return proving.moved(plan, wanted)
@@ -149,6 +152,7 @@ def compile(
     mode: str = "fast",
     timeout: float = DEFAULT_TIMEOUT,
     rules: Sequence[Rule] = (),
+    weights: str = "balanced",
 ) -> Plan:
     """Optimise, prove and build a `@tv.program`, an `onnx.ModelProto` or a program's file.
 
@@ -157,7 +161,7 @@ def compile(
     with bar_if_slow() as bar:
         effort = Effort(timeout, progress=bar)
         options = Options("cpu" if target is None else target, numerics, threads, mode, effort)
-        options = replace(options, rules=listed_rules(rules))
+        options = replace(options, rules=listed_rules(rules), policy=Policy(weights_named(weights)))
         return built(proved(program, options, keep_target=target is None))
 
 

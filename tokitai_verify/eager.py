@@ -97,7 +97,8 @@ class Engine:
         op = (SignedMatMul if signed else MatMul)(a[1], b[1])
         product = widened(partial(builder.add, op), *operands)
         program = Program(self.matmul, builder.finish({"product": product}))
-        plan = built(proved(program, replace(self.options, scale=scale)))
+        policy = replace(self.options.policy, way=scale)
+        plan = built(proved(program, replace(self.options, policy=policy)))
         self._ledgers[plan.ledger.program, scale] = plan.ledger
         return plan
 

@@ -26,6 +26,7 @@ from tokitai_verify.kernel.text import kernel_text
 from tokitai_verify.ledger import Ledger
 from tokitai_verify.listing import sources_of
 from tokitai_verify.planfile import write_plan
+from tokitai_verify.producers.choices import DEFAULT, Policy
 from tokitai_verify.provers.discharge import Effort, cores
 from tokitai_verify.reference.evaluate import cross_check, reference
 from tokitai_verify.runtime.executable import Call, Executable
@@ -51,8 +52,7 @@ class Options:
     threads: int | None = None
     mode: str = "fast"
     effort: Effort = field(default_factory=Effort)
-    scale: str | None = None
-    """One of `variants.SCALES`, if the calls are known to be of it. It affects speed alone."""
+    policy: Policy = DEFAULT
     rules: tuple[Any, ...] = ()
     """A user's, to be applied before the planner's own."""
 

@@ -22,6 +22,8 @@ from tokitai_verify.equivalence.verdict import decided
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.array_files import read_inputs, split_argument, write_outputs
 from tokitai_verify.plan import Options, Plan
+from tokitai_verify.producers.choices import Policy
+from tokitai_verify.producers.cost import weights_named
 from tokitai_verify.provers.discharge import DEFAULT_TIMEOUT, Effort
 from tokitai_verify.rulebook.checking import RULE_TIMEOUT
 from tokitai_verify.signatures import signing_key
@@ -42,6 +44,9 @@ Threads = Annotated[
     int | None, typer.Option(help="The most threads to use. By default, all cores.")
 ]
 Timeout = Annotated[float, typer.Option(help="The limit on each z3 query, in seconds.")]
+Weighing = Annotated[
+    str, typer.Option(help="How the planner weighs costs: balanced, strict or permissive.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Matrix = Annotated[Path, typer.Argument(help="A .npy, .csv or Matrix Market (.mtx) file.")]
 Ring = Annotated[
@@ -91,12 +96,15 @@ def _proved(
     program: str,
     target: str | None,
     settings: tuple[str, int | None, str],
+    weights: str,
     timeout: float,
     progress: Progress,
     trust: Path | None = None,
 ) -> Plan:
     effort = Effort(timeout, progress=progress)
-    options = Options("cpu" if target is None else target, *settings, effort)
+    options = Options(
+        "cpu" if target is None else target, *settings, effort, Policy(weights_named(weights))
+    )
     return proved(program, options, keep_target=target is None, trust=trust)
 
 
@@ -116,6 +124,7 @@ def run(
     ] = None,
     target: OwnTarget = None,
     numerics: Numerics = "real",
+    weights: Weighing = "balanced",
     mode: Mode = "reference",
     threads: Threads = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
@@ -126,7 +135,9 @@ def run(
     def command(progress: Progress) -> Facts:
         _check_destination(output, [".npz"])
         start = time.perf_counter()
-        plan = _proved(program, target, (numerics, threads, mode), timeout, progress, trust)
+        plan = _proved(
+            program, target, (numerics, threads, mode), weights, timeout, progress, trust
+        )
         files = [split_argument(argument, list(plan.inputs))[1] for argument in inputs or ()]
         _check_destination(output, [".npz"], files)
         arrays = read_inputs(inputs or (), plan.inputs)
@@ -163,6 +174,7 @@ def check(
     ] = None,
     target: OwnTarget = None,
     numerics: Numerics = "real",
+    weights: Weighing = "balanced",
     mode: Mode = "reference",
     threads: Threads = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
@@ -176,7 +188,7 @@ def check(
             raise InputError("--sign needs --plan, the file to sign")
         if sign:
             signing_key(sign)  # a bad key is reported before the proofs, and not after
-        found = _proved(program, target, (numerics, threads, mode), timeout, progress)
+        found = _proved(program, target, (numerics, threads, mode), weights, timeout, progress)
         if mode == "research":
             built(found)
         if emit:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from tokitai_verify.algebra.domains import NATIVE, TensorType, is_finite
+from tokitai_verify.algebra.domains import NATIVE, Domain, TensorType, is_finite
 from tokitai_verify.algebra.equations import HOLE, Use
 from tokitai_verify.algebra.exact import domain_named, represented, spelled
 from tokitai_verify.algebra.expr import (
@@ -32,7 +32,7 @@ from tokitai_verify.algebra.expr import (
 from tokitai_verify.algebra.laws import EQUATIONS
 from tokitai_verify.algebra.types import BOOL, INDEX, INTEGER, MACHINE, MAX_SIZE
 from tokitai_verify.algebra.words import WORD
-from tokitai_verify.checker.equality import contract_of, instantiate
+from tokitai_verify.checker.equality import contract_of, instantiate, needed_laws
 from tokitai_verify.checker.proposal import Variant
 from tokitai_verify.checker.stages import as_integers
 from tokitai_verify.graph.graph import Draft, Node, axes
@@ -45,6 +45,16 @@ def use_at(root: Expr, place: Expr, equation: str, **values: Expr | Function) ->
     context = swapped(root, place, Var(HOLE, place.type))
     bound = ((n, v if isinstance(v, Function) else Function((), v)) for n, v in values.items())
     return Use(equation, context, tuple(bound))
+
+
+def lacking(equation: str, domain: Domain, numerics: str) -> tuple[str, list[str]]:
+    """Why a domain may not use an equation, and the laws that it lacks."""
+    wanted = EQUATIONS[equation]
+    laws = [
+        law for law in needed_laws(wanted) if not domain.contract_for(frozenset({law}), numerics)
+    ]
+    needs = "the laws of the reals" if wanted.real or not laws else ", ".join(laws)
+    return f"{equation} needs {needs}, which {domain} lacks under {numerics} numerics", laws
 
 
 def swapped(root: Expr, old: Expr, new: Expr) -> Expr:

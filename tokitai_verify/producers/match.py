@@ -1,6 +1,7 @@
 """A graph that is being rewritten, what a rule sees of it, and the witness that it builds."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from tokitai_verify.algebra.domains import TensorType
 from tokitai_verify.algebra.equations import Use
@@ -9,14 +10,16 @@ from tokitai_verify.checker.proposal import Rewrite
 from tokitai_verify.graph.graph import Draft, Graph, Node, axes
 from tokitai_verify.graph.leaves import Input
 from tokitai_verify.graph.op import Op
+from tokitai_verify.producers.choices import Chooser
 from tokitai_verify.producers.lowering import use_at
 from tokitai_verify.source.isa import Isa
 
 
 class Rewriter:
-    def __init__(self, graph: Graph, isa: Isa | None) -> None:
+    def __init__(self, graph: Graph, isa: Isa | None, chooser: Chooser | None = None) -> None:
         """`isa` is given if the kernels are for that alone, and none are for a GPU."""
         self.draft, self.isa = Draft(graph), isa
+        self.chooser = chooser or Chooser(sizes=graph.sizes)
         self.outputs = graph.roots
         self.sizes = {size.var.name: size for size in graph.sizes}
         self.rewrites: list[Rewrite] = []
@@ -53,6 +56,15 @@ class Rewriter:
             self.note(node)
         self._enter(rewrite)
 
+    def would_fire(self, match: "Match", apply: Callable[["Match"], str | None]) -> bool:
+        """Try a rule, and leave no trace of it."""
+        match.chooser = Chooser(self.chooser.policy, self.chooser.sizes)
+        result = apply(match)
+        for node in match.nodes:
+            del self.draft.nodes[node.name], self.draft.types[node.name]
+            self._constants.discard(node.name)
+        return result is not None
+
     def _enter(self, rewrite: Rewrite) -> None:
         node, result = self.draft[rewrite.target], rewrite.result
         self.rewrites.append(rewrite)
@@ -69,6 +81,7 @@ class Match:
     def __init__(self, graph: Rewriter, node: Node, equation: str | None) -> None:
         self.graph, self.node, self.nodes, self.unfolded = graph, node, list[Node](), [node.name]
         self.uses: list[Use] = []
+        self.chooser = graph.chooser
         self._draft, self._equation = graph.draft, equation
 
     def arg(self, node: Node, position: int = 0) -> Node:

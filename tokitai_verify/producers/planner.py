@@ -12,9 +12,11 @@ from tokitai_verify.checker.screens import screens_for
 from tokitai_verify.graph.graph import Graph, Node
 from tokitai_verify.graph.op import Op
 from tokitai_verify.kernel.devices import Device
+from tokitai_verify.producers.choices import DEFAULT, Chooser, Policy
 from tokitai_verify.producers.fusion import Fusion
 from tokitai_verify.producers.gpu.spread import spread
 from tokitai_verify.producers.gpu.variants import gpu_variants
+from tokitai_verify.producers.lowering import lacking
 from tokitai_verify.producers.match import Rewriter
 from tokitai_verify.producers.rules import ALGEBRA, FOR_A_CPU, Rule
 from tokitai_verify.producers.variants import variants
@@ -43,6 +45,11 @@ def _exhaust(graph: Rewriter, rules: Sequence[Rule], numerics: str) -> None:
             name: str | None = node.name
             while name and graph.readers[name]:
                 name = fire(graph.draft[name])
+    for node in graph.live() if graph.chooser.explains else ():
+        domain = graph.draft.types[node.name].domain
+        for rule in (rule for rule in rules if rule not in allowed(domain)):
+            if rule.equation and graph.would_fire(graph.match(node, rule.equation), rule.apply):
+                graph.chooser.decline(node, rule.name, *lacking(rule.equation, domain, numerics))
 
 
 def _permits(domain: Domain, equation: str | None, numerics: str) -> bool:
@@ -62,15 +69,17 @@ def plan(
     graph: Graph,
     numerics: str,
     isa: Isa | None,
-    scale: str | None = None,
+    policy: Policy = DEFAULT,
     device: Device | None = None,
     first: tuple[Rewrite, ...] = (),
+    chooser: Chooser | None = None,
 ) -> Proposal:
     """Given both a device and an instruction set, each node gets kernels for either.
 
-    `first` is what a user's rules have made of the graph.
+    `first` is what a user's rules have made of the graph. A `chooser` is for reading its notes.
     """
-    rewriter = Rewriter(graph, None if device else isa)
+    chooser = chooser or Chooser(policy, graph.sizes)
+    rewriter, scale = Rewriter(graph, None if device else isa, chooser), policy.way
     for rewrite in first:
         rewriter.replay(rewrite)
     share(rewriter)
@@ -95,15 +104,15 @@ def propose(
     graph: Graph,
     numerics: str,
     isa: Isa | None,
-    scale: str | None = None,
+    policy: Policy = DEFAULT,
     device: Device | None = None,
     first: tuple[Rewrite, ...] = (),
 ) -> Proposal:
-    shelf, options = Shelf("plans"), (isa, isa and isa.fuses, scale, device and device.name)
+    shelf, options = Shelf("plans"), (isa, isa and isa.fuses, policy, device and device.name)
     # A rule is Python, so no digest of its text would tell what it does. Its uses do.
     used = encode(Proposal("", first, ()))
     key = digest(graph.digest, numerics, repr(options), used, code_digest("."))
     if (stored := shelf.get(key)) is None:
-        shelf.put(key, stored := encode(plan(graph, numerics, isa, scale, device, first)))
+        shelf.put(key, stored := encode(plan(graph, numerics, isa, policy, device, first)))
     # Even a fresh plan is decoded, so the checker sees exactly what a saved one will hold.
     return decode(stored, Proposal, STORED_CLASSES)

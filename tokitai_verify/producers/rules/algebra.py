@@ -3,16 +3,14 @@
 from collections.abc import Callable, Iterator
 
 from tokitai_verify.algebra.expr import App, Expr, Fold, Function, Var
-from tokitai_verify.algebra.indices import evaluate
-from tokitai_verify.algebra.shapes import product
 from tokitai_verify.graph.graph import Node
 from tokitai_verify.graph.leaves import Fill
 from tokitai_verify.graph.op import Op
 from tokitai_verify.graph.pointwise import Add, Neg, Relu
 from tokitai_verify.graph.products import MatMul
+from tokitai_verify.producers.choices import Candidate
+from tokitai_verify.producers.cost import OPERATION, Cost
 from tokitai_verify.producers.match import Match
-
-_TYPICAL_SIZE = 1000
 
 
 def neutral(op: type[Op], position: int, constant: str) -> Callable[[Match], str | None]:
@@ -52,11 +50,11 @@ def dot(node: Expr) -> tuple[Expr, Function, Function]:
     return node.extent, a, b
 
 
-def _cost(m: Match, *axes: Expr) -> int:
-    total = product(axes)
-    return evaluate(
-        total, {name: min(_TYPICAL_SIZE, m.graph.sizes[name].max) for name in total.free}
-    )
+def pays(m: Match, rule: str, written: Cost, rewritten: Cost, roundings: int) -> bool:
+    """Whether to take a rewrite that, on floats, puts so many roundings in other places."""
+    loss = Cost(precision=roundings * bool(m.type(m.node.name).domain.rounding))
+    ways = Candidate("as written", written), Candidate(rule, rewritten + loss)
+    return m.chooser.choose(m.node, rule, *ways) == rule
 
 
 def _chains(m: Match) -> Iterator[tuple[int, Node]]:
@@ -78,11 +76,12 @@ def reassociate(m: Match) -> str | None:
         # Placeholders for the two counters keep them apart from the folds' own.
         inner_length, first, second = dot(nested(Var("outer")))
         k, l = (inner_length, outer_length) if position == 0 else (outer_length, inner_length)  # noqa: E741
-        costs = (
-            _cost(m, rows, k, l) + _cost(m, rows, l, columns),
-            _cost(m, k, l, columns) + _cost(m, rows, k, columns),
-        )
-        if costs[1 - position] >= costs[position]:
+        count = m.chooser.typical
+        before, after = (
+            count(rows, k, l) + count(rows, l, columns),
+            count(k, l, columns) + count(rows, k, columns),
+        )[:: -1 if position else 1]
+        if not pays(m, "reassociate", Cost(before * OPERATION), Cost(after * OPERATION), after):
             continue
         if position == 0:
             middle = Function(("inner", "outer"), second(Var("inner")))
@@ -110,5 +109,8 @@ def factor(m: Match) -> str | None:
     ):
         return None
     (length, a, b), (_, _, c) = map(dot, m.element(first, second).parts)
+    terms = m.chooser.typical(*m.type(first.name).shape, length)
+    if not pays(m, "factor", Cost(2 * terms * OPERATION), Cost(terms * OPERATION), terms):
+        return None
     m.use(backwards=True, K=length, a=a, b=b, c=c)
     return m.new(first.op, first.args[0], m.new(Add(), first.args[1], second.args[1]))
