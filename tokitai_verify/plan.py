@@ -19,7 +19,7 @@ from tokitai_verify.checker.plan import Derivation
 from tokitai_verify.checker.proposal import Proposal
 from tokitai_verify.diagnosis import explained
 from tokitai_verify.errors import InputError, ToolchainError
-from tokitai_verify.graph.graph import Model, array_digest
+from tokitai_verify.graph.graph import Model, Node, array_digest
 from tokitai_verify.kernel.collectives import FLUSHING, ROUNDING, SLACK
 from tokitai_verify.kernel.devices import DEVICES
 from tokitai_verify.kernel.text import kernel_text
@@ -33,6 +33,7 @@ from tokitai_verify.runtime.executable import Call, Executable
 from tokitai_verify.runtime.gpu.device import any_gpu, open_gpu
 from tokitai_verify.runtime.gpu.executable import GpuExecutable
 from tokitai_verify.runtime.guards import Adopt, Guards
+from tokitai_verify.runtime.tasks import Driver
 from tokitai_verify.signatures import KeyFile, signing_key
 from tokitai_verify.source import isa
 from tokitai_verify.storage import cache_root, write_files
@@ -132,11 +133,16 @@ class Plan:
         )
         return "Plan({} -> {})".format(*sides)
 
+    def _driver(self, node: Node) -> Driver:
+        raise ToolchainError(f"{node.span}: {node.op} has no kernel for this target")
+
     @cached_property
     def _executable(self) -> Executable | None:
         if not (self._admitted and self._proposal):
             return None
         target, vectors = self._options.target, isa.ISAS[self._proposal.isa]
+        nodes = self._admitted.derivation.graph.nodes
+        drivers = {node.name: self._driver(node) for node in nodes if node.op.driven}
         if target != "cpu":
             self._options.effort.progress("compiling", 0, 0)
             try:
@@ -144,14 +150,14 @@ class Plan:
                 gpu = open_gpu(name) if name else any_gpu()
                 if not name and self._admitted.derivation.kernels:
                     raise ToolchainError("the plan was made where there was no GPU")
-                on_gpu = GpuExecutable(self._admitted, vectors, gpu, self._fell_back)
+                on_gpu = GpuExecutable(self._admitted, vectors, gpu, self._fell_back, drivers)
                 self._adopt = on_gpu.adopted
                 return on_gpu
             except ToolchainError as error:
                 if target != "auto":
                     raise
                 self._fell_back(f"{ALL_ON_CPU}: {error}")
-        executable = Executable(self._admitted, vectors, self._options.effort.progress)
+        executable = Executable(self._admitted, vectors, self._options.effort.progress, drivers)
         _ = executable.functions
         return executable
 

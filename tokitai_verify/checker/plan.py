@@ -121,6 +121,8 @@ def _derive(source: Graph, proposal: Proposal, plan: "Deriving") -> Derivation:
             plan.view(node)
             if isinstance(node.op, Bind):
                 plan.know(bound := bound | {node.op.var.name})
+        elif node.op.driven:
+            plan.drive(node)
         elif node.op.locality != "given":
             require(offered.get(node.name), f"no kernel computes {node.name}")
             variants[node.name] = offered[node.name]
@@ -252,6 +254,10 @@ class Deriving:
         old, new = (product([*t.shape, Const(t.domain.dtype.itemsize)]) for t in types)
         claim = f"{node.name} views as many bytes as {node.args[0]} has"
         self.add(node.span, [Obligation("binding", claim, Query(self.facts, equal(old, new)))])
+
+    def drive(self, node: Node) -> None:
+        """A node that no kernel computes needs evidence of another kind."""
+        raise RefutedError(f"nothing shows that {node.op} is computed rightly")
 
     def degraded(self, node: Node, kernel: Kernel) -> None:
         """A kernel's proof takes an instruction for its meaning, which may hold of reals alone."""

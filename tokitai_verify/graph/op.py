@@ -52,6 +52,8 @@ class Op:
     """Whether it adds up products, so that on floats it carries the error bound."""
     derived: ClassVar[bool] = False
     """Whether only rewrites make it, so that it needs no reference."""
+    driven: ClassVar[bool] = False
+    """Whether Python computes it, at a break between the launches. See `Deriving.drive`."""
     invariant: ClassVar[str | None] = None
     """What `holds` tests of every result in the `checked` mode."""
 

@@ -94,7 +94,8 @@ def plan(
         on_cpu = variants(draft, node, numerics, isa, sizes, scale, facts) if isa else ()
         return Launch(node.name, on_gpu + on_cpu)
 
-    computed = (node for node in rewriter.live() if node.op.locality not in ("given", "view"))
+    launched = (node for node in rewriter.live() if not node.op.driven)
+    computed = (node for node in launched if node.op.locality not in ("given", "view"))
     screens = tuple(spread(stages, device) for stages in screens_for(graph)) if device else ()
     name = (isa or PORTABLE).name
     return Proposal(name, tuple(rewriter.rewrites), tuple(map(launch, computed)), screens)

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.algebra.domains import TensorType
-from tokitai_verify.algebra.viewed import seen_as
 from tokitai_verify.checker.arena import check_arena
 from tokitai_verify.errors import InputError
 from tokitai_verify.runtime import memory, placement, pool
-from tokitai_verify.runtime.tasks import Sizes, Task, arguments, bytes_at, shape_at
+from tokitai_verify.runtime.tasks import Sizes, Task, arguments, bytes_at
 
 _NOWHERE, _ARENA, _LENT = range(3)
 """The bases of a call: zero, for what lies at a fixed address; its arena; each array it is lent."""
@@ -36,21 +35,22 @@ class Batch:
         self.lent = {value: base for base, value in enumerate(lent, _LENT)}
         self.accesses = [(task.result, task.args) for task in tasks]
         self.steps, self.places = array("q"), array("q", [_NOWHERE, 0]) * len(types)
-        self.guards: list[tuple[int, Task]] = []
+        self.breaks: list[tuple[int, Task]] = []
         self.distinct: list[Task] = []
         self.inner: dict[int, int] = {}
         """For each value in the arena, which of `forms` it has."""
         kinds: dict[Hashable, int] = {}
         forms: dict[TensorType, int] = {}
         for task in tasks:
-            if not (variant := task.variant):
-                self.guards.append((len(self.steps), task))
-                continue
-            kind = kinds.setdefault((id(variant.kernel), variant.sizes, variant.work), len(kinds))
-            if kind == len(self.distinct):
-                self.distinct.append(task)
-            self.steps.extend((kind, len(task.args) + 1, *task.args, task.result))
-            if task.result not in fixed and task.result not in self.lent:
+            if variant := task.variant:
+                key = (id(variant.kernel), variant.sizes, variant.work)
+                if (kind := kinds.setdefault(key, len(kinds))) == len(self.distinct):
+                    self.distinct.append(task)
+                self.steps.extend((kind, len(task.args) + 1, *task.args, task.result))
+            else:
+                self.breaks.append((len(self.steps), task))
+            writes = task.variant or task.driver
+            if writes and task.result not in fixed and task.result not in self.lent:
                 self.inner[task.result] = forms.setdefault(types[task.result], len(forms))
                 self.places[2 * task.result] = _ARENA
         for value, constant in fixed.items():
@@ -84,26 +84,28 @@ class Batch:
         places, size = self._arena(sizes)
         launch, end = pool.List(launches, self.steps, places, threads).run, len(self.steps)
         breaks = []
-        for position, task in self.guards:
-            (value,), type = task.args, self.types[task.result]
-            shape, dtype = shape_at(type, sizes), type.domain.dtype
-            if value in self.fixed:
-                task.node.demand(seen_as(self.fixed[value], shape, dtype), sizes)
+        for position, task in self.breaks:
+            work = task.at_break(self.types[task.result], sizes, threads)
+            values = (*task.args, task.result) if task.driver else task.args
+            if all(value in self.fixed for value in values):
+                work([self.fixed[value] for value in values])
             else:
-                breaks.append((position, task.node, value, shape, dtype))
+                lengths = [bytes_at(self.types[value], sizes) for value in values]
+                breaks.append((position, work, [*zip(values, lengths, strict=True)]))
+
+        def held(value: int, length: int, lent: Mapping[int, np.ndarray], arena: Any) -> Any:
+            if value in self.inner:
+                return arena.bytes[places[2 * value + 1] :][:length]
+            return lent[value] if value in self.lent else self.fixed[value]
 
         def run(lent: Mapping[int, np.ndarray]) -> None:
             arena = (memory.block if once else memory.borrow)(size) if size else _NO_ARENA
             try:
                 bases, start = [0, arena.address, *[memory.address(lent[v]) for v in self.lent]], 0
-                for position, node, value, shape, dtype in breaks:
+                for position, work, operands in breaks:
                     launch(bases, start, position)
                     start = position
-                    if value in self.lent:
-                        node.demand(seen_as(lent[value], shape, dtype), sizes)
-                    else:
-                        offset = places[2 * value + 1]
-                        node.demand(np.ndarray(shape, dtype, arena.bytes, offset), sizes)
+                    work([held(value, length, lent, arena) for value, length in operands])
                 launch(bases, start, end)
             finally:
                 if size and not once:

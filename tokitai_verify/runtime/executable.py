@@ -1,7 +1,7 @@
 """An admitted plan, compiled and ready to be called."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
@@ -17,7 +17,7 @@ from tokitai_verify.graph.conditions import Conditions
 from tokitai_verify.runtime import memory
 from tokitai_verify.runtime.batch import Batch
 from tokitai_verify.runtime.build import functions_of
-from tokitai_verify.runtime.tasks import Sizes, Task, Tasks, bytes_at, needed, shape_at
+from tokitai_verify.runtime.tasks import Driver, Sizes, Task, Tasks, bytes_at, needed, shape_at
 from tokitai_verify.source.isa import Isa
 
 _REMEMBERED_CHOICES, _REMEMBERED_COUNTS = 64, 256
@@ -52,10 +52,11 @@ class Executable:
         admitted: Admitted,
         isa: Isa,
         progress: Callable[[str, int, int], None] = lambda *_: None,
+        drivers: Mapping[str, Driver] | None = None,
     ) -> None:
         self.progress = progress
         self.derivation, self.graph, self.isa = admitted.derivation, admitted.derivation.graph, isa
-        self.tasks = tasks = Tasks(admitted.derivation)
+        self.tasks = tasks = Tasks(admitted.derivation, drivers or {})
         self.kept: Values = {
             value: memory.resident(admitted.model.constants[digest])
             for digest, value in tasks.constants.items()

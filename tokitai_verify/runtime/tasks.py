@@ -1,13 +1,16 @@
 """What an admitted plan launches, whatever the sizes, and which of that is needed only once."""
 
 import math
-from collections.abc import Collection, Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from tokitai_verify.algebra.domains import TensorType
 from tokitai_verify.algebra.expr import TRUE, Expr
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.types import MAX_SIZE
+from tokitai_verify.algebra.viewed import seen_as
 from tokitai_verify.checker.lowering import passes
 from tokitai_verify.checker.plan import Derivation
 from tokitai_verify.checker.proposal import Variant
@@ -22,15 +25,35 @@ _SMALL, _GROWTH = 2**22, 8
 Larger ones are fills and broadcasts, which are cheaper to make again than to hold."""
 
 Sizes = Mapping[str, int]
+Driver = Callable[[Sequence[np.ndarray], np.ndarray, int], None]
+"""It is given a node's operands, which are read-only, the result to fill, and the threads."""
 
 
 class Task(NamedTuple):
-    """A launch, or with no variant a view's guard. A view has the number of the value it views."""
+    """A launch, a driver's work, or a view's guard. A view has the number of the value it views."""
 
     result: int
     args: tuple[int, ...]
     variant: Variant | None
     node: Node
+    driver: Driver | None = None
+    operands: tuple[TensorType, ...] = ()
+    """The types as which a driver or a guard sees its operands."""
+
+    def at_break(
+        self, type: TensorType, sizes: Sizes, threads: int
+    ) -> Callable[[Sequence[np.ndarray]], None]:
+        """What Python does for it, given the memory of its operands, and of a driver's result."""
+        forms = [(shape_at(each, sizes), each.domain.dtype) for each in (*self.operands, type)]
+
+        def run(memory: Sequence[np.ndarray]) -> None:
+            arrays = [seen_as(each, *form) for each, form in zip(memory, forms, strict=False)]
+            if self.driver is None:
+                return self.node.demand(arrays[0], sizes)
+            operands = [np.broadcast_to(each, each.shape) for each in arrays[:-1]]
+            return self.driver(operands, arrays[-1], threads)
+
+        return run
 
 
 class Way(NamedTuple):
@@ -81,7 +104,8 @@ def needed(
 
 
 class Tasks:
-    def __init__(self, derivation: Derivation) -> None:
+    def __init__(self, derivation: Derivation, drivers: Mapping[str, Driver]) -> None:
+        self._graph, self._drivers = derivation.graph, drivers
         self.types: list[TensorType] = []
         self.numbers: dict[str, int] = {}
         self.inputs: dict[str, int] = {}
@@ -113,10 +137,15 @@ class Tasks:
             own = self.constants.setdefault(op.digest, own)
             self._weights[own] = bytes_at(type, {})
             self.lasting.add(own)
+        elif op.driven:
+            args = tuple(self.numbers[arg] for arg in node.args)
+            operands = tuple(self._graph.types[arg] for arg in node.args)
+            task = Task(own, args, None, node, self._drivers[node.name], operands)
+            nodes.append([Way(TRUE, (task,), True)])
         elif variants is None:
             guard, own = own, self.numbers[node.args[0]]
             if node.demands:
-                nodes.append([Way(TRUE, (Task(guard, (own,), None, node),), True)])
+                nodes.append([Way(TRUE, (Task(guard, (own,), None, node, None, (type,)),), True)])
             if isinstance(op, Bind):
                 self.segments[-1:] = Segment(nodes, [], node), Segment([], [], None)
                 # A later segment can fold only from what is kept.
@@ -160,5 +189,5 @@ class Tasks:
         self, tasks: Sequence[Task], results: Collection[int]
     ) -> tuple[list[Task], set[int]]:
         """What a call must run for these results and for every guard, and what it must be given."""
-        guards = (task.result for task in tasks if not task.variant)
+        guards = (task.result for task in tasks if not (task.variant or task.driver))
         return needed(tasks, (*results, *guards), self.lasting)

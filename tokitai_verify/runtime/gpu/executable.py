@@ -6,7 +6,6 @@ from typing import Any
 from tokitai_verify.admission import Admitted
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.indices import evaluate
-from tokitai_verify.algebra.viewed import seen_as
 from tokitai_verify.errors import InputError, ToolchainError
 from tokitai_verify.kernel.devices import ALIGNMENT
 from tokitai_verify.runtime import memory, pool
@@ -15,7 +14,7 @@ from tokitai_verify.runtime.gpu import foreign
 from tokitai_verify.runtime.gpu.device import DeviceArray, Gpu, reshaped
 from tokitai_verify.runtime.gpu.module import Module
 from tokitai_verify.runtime.placement import lifetimes
-from tokitai_verify.runtime.tasks import Sizes, Task, Way, arguments, needed, shape_at
+from tokitai_verify.runtime.tasks import Driver, Sizes, Task, Way, arguments, needed, shape_at
 from tokitai_verify.source.isa import Isa
 
 _Step = tuple[Task, bool, Callable[[list[Any]], Any]]
@@ -23,9 +22,16 @@ _Step = tuple[Task, bool, Callable[[list[Any]], Any]]
 
 
 class GpuExecutable(Executable):
-    def __init__(self, admitted: Admitted, isa: Isa, gpu: Gpu, note: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        admitted: Admitted,
+        isa: Isa,
+        gpu: Gpu,
+        note: Callable[[str], None],
+        drivers: Mapping[str, Driver] | None = None,
+    ) -> None:
         """`note` is told why a node runs on the CPU."""
-        super().__init__(admitted, isa)
+        super().__init__(admitted, isa, drivers=drivers)
         self.gpu, self.module, self.note = gpu, Module(admitted, gpu), note
         self.moved: Values = {}
         """Copies of kept values, on the other side."""
@@ -44,16 +50,20 @@ class GpuExecutable(Executable):
     def _step(self, task: Task, sizes: Sizes, threads: int) -> _Step:
         type, variant = self.tasks.types[task.result], task.variant
         shape, dtype = shape_at(type, sizes), type.domain.dtype
-        if variant is None:
-            return task, False, lambda args: task.node.demand(seen_as(args[0], shape, dtype), sizes)
-        if (kernel := variant.kernel).device:
+        if variant and (kernel := variant.kernel).device:
             return (
                 task,
                 True,
                 self.module.prepare(kernel, [evaluate(n, sizes) for n in variant.sizes]),
             )
-        given, parts = arguments(variant, task.node, sizes, threads)
-        call = pool.prepare(kernel, self.functions[id(kernel)], given, parts)
+        call: Callable[[list[Any]], Any]
+        if variant:
+            given, parts = arguments(variant, task.node, sizes, threads)
+            call = pool.prepare(kernel, self.functions[id(kernel)], given, parts)
+        else:
+            call = task.at_break(type, sizes, threads)
+            if not task.driver:
+                return task, False, call
         allocate = memory.allocator(shape, dtype)
 
         def make(args: list[Any]) -> Any:
