@@ -10,3 +10,4 @@ import Tokitai.Softmax
 import Tokitai.Residues
 import Tokitai.Strassen
 import Tokitai.Valuations
+import Tokitai.Cochains

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.algebra.domains import Domain, bf16, f16, f32, f64, i32, i64, native
+from tokitai_verify.algebra.equations import Equation
 from tokitai_verify.algebra.exact import Zmod
 from tokitai_verify.algebra.facts import Fact
 from tokitai_verify.algebra.shapes import Size
 from tokitai_verify.algebra.types import MAX_SIZE
 from tokitai_verify.checker.obligation import Obligation
-from tokitai_verify.checker.statements import of_fact
+from tokitai_verify.checker.statements import of_fact, of_theorem
 from tokitai_verify.compiling import built, device_for, proved
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.tensor import Builder, widened
@@ -102,10 +103,11 @@ class Engine:
         self._ledgers[plan.ledger.program, scale] = plan.ledger
         return plan
 
-    def rely_on(self, *facts: Fact) -> None:
+    def rely_on(self, *facts: Fact | Equation) -> None:
         """Have Lean's word for the theorems behind a driver, or do not go on."""
         if self.options.target != "reference" and facts not in self._ledgers:
-            wanted = [Obligation("theorem", fact.theorem, of_fact(fact)) for fact in facts]
+            stated = (of_fact(x) if isinstance(x, Fact) else of_theorem(x) for x in facts)
+            wanted = [Obligation("theorem", each.theorem, each) for each in stated]
             entries = discharge(wanted, self.options.effort)
             self._ledgers[facts] = Ledger("", self.options.numerics, entries, ())
 

@@ -39,6 +39,9 @@ theorem zero_add (_ : 1 < p) (low : 0 ≤ x) (high : x < p) : (0 + x) % p = x :=
 theorem sub_zero (_ : 1 < p) (low : 0 ≤ x) (high : x < p) : (x + (p - 0)) % p = x := by
   rw [Int.sub_zero, Int.add_emod_right, Int.emod_eq_of_lt low high]
 
+theorem sub_self (_ : 1 < p) (_ : 0 ≤ x) (_ : x < p) : (x + (p - x)) % p = 0 := by
+  rw [Int.add_comm, Int.sub_add_cancel, Int.emod_self]
+
 theorem neg_neg (_ : 1 < p) (low : 0 ≤ x) (high : x < p) : (p - (p - x) % p) % p = x := by
   rw [Int.sub_emod_emod, Int.sub_sub_self, Int.emod_eq_of_lt low high]
 

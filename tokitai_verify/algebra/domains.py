@@ -157,7 +157,7 @@ class TensorType:
 
 
 _IEEE_LAWS = ORDER_LAWS | {"sub_zero", "sub_def", "neg_neg", "mul_one", "one_mul"}
-FINITE_LAWS = {"mul_zero", "mul_add", "add_mul", "sub_mul"}
+FINITE_LAWS = {"mul_zero", "mul_add", "add_mul", "sub_mul", "sub_self"}
 _FLOAT = (
     Contract(_IEEE_LAWS, "exact", "ieee"),
     Contract(ORDER_LAWS | RING_LAWS - FINITE_LAWS, "real", "extended"),

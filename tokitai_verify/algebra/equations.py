@@ -33,6 +33,10 @@ class Equation:
     """The tensors of such an equation whose elements may also be -inf."""
     axioms: tuple[Expr, ...] = ()
     """What it takes on trust of functions such as `exp`, at all values of the variables."""
+    checked: tuple[Expr, ...] = ()
+    """More conditions, on values. Only a check of a program's constants can meet them."""
+    module: str | None = None
+    """The Lean module of its theorem, if that is replayed apart from the others."""
 
 
 @dataclass(frozen=True)

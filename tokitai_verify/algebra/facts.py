@@ -7,6 +7,7 @@ evaluates that same formula. That the rest of a driver does what its fact descri
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tokitai_verify.algebra.cochains import two_ways, vertex_of
 from tokitai_verify.algebra.congruences import total
 from tokitai_verify.algebra.expr import App, Const, Expr, Read, Var, equal, implies, select
 from tokitai_verify.algebra.types import INDEX, INTEGER
@@ -20,6 +21,7 @@ class Fact:
     claim: Expr
     conditions: tuple[Expr, ...] = ()
     counters: tuple[tuple[str, Expr], ...] = ()
+    module: str = "Valuations"
 
 
 _zero = Const(0, INTEGER)
@@ -155,6 +157,12 @@ def _limbs() -> Fact:
     )
 
 
+def _faces_agree() -> Fact:
+    """Both ways down from a simplex reach the same vertices."""
+    first, second = (vertex_of(face, vertex_of(inner, _k)) for face, inner in two_ways(_i, _j))
+    return Fact("faces_agree", equal(first, second), (_i <= _j,), module="Cochains")
+
+
 _divisor = App("cast", (Var("d"),), INTEGER)
 _prime = Var("q")
 ULTRAMETRIC = Fact(
@@ -188,4 +196,5 @@ SPARSE = (
     _sparse_matrix(),
 )
 BALL_DOT, HENSEL, LIMBS = _ball_dot(), _hensel(), _limbs()
-FACTS = (ULTRAMETRIC, VALUATION_OF_PRODUCT, *SPARSE, BALL_DOT, HENSEL, LIMBS)
+FACES_AGREE = _faces_agree()
+FACTS = (ULTRAMETRIC, VALUATION_OF_PRODUCT, *SPARSE, BALL_DOT, HENSEL, LIMBS, FACES_AGREE)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tokitai_verify.algebra.cochains import COBOUNDARY_SQUARED
 from tokitai_verify.algebra.congruences import CONGRUENCES
 from tokitai_verify.algebra.equations import Equation
 from tokitai_verify.algebra.expr import (
@@ -36,6 +37,7 @@ _LAWS = (
     Equation("zero_add", _zero + _x, _x),
     Equation("sub_zero", _x - _zero, _x),
     Equation("sub_def", _x - _y, _x + apply("neg", _y)),
+    Equation("sub_self", _x - _x, _zero),
     Equation("neg_neg", apply("neg", apply("neg", _x)), _x),
     Equation("mul_assoc", (_x * _y) * _z, _x * (_y * _z)),
     Equation("mul_comm", _x * _y, _y * _x),
@@ -209,6 +211,7 @@ _THEOREMS = (
         "dot_in_twin",
         ("twin_zero", "twin_step"),
     ),
+    COBOUNDARY_SQUARED,
 )
 THEOREMS = {theorem.name: theorem for theorem in (*_THEOREMS, ONLINE_SOFTMAX, *CONGRUENCES)}
 EQUATIONS = LAWS | THEOREMS

@@ -123,6 +123,7 @@ def contract_of(equation: Equation, domain: Domain, numerics: str) -> Contract |
 
 def _evidence(use: Use, type: str, numerics: str) -> Iterator[Obligation]:
     equation = EQUATIONS[use.equation]
+    require(not equation.checked, f"{equation.name} is used with no check of the constants")
     if equation.theorem:
         yield Obligation("theorem", equation.name, of_theorem(equation))
     if (laws := needed_laws(equation)) or equation.real:

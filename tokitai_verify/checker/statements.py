@@ -158,9 +158,12 @@ def of_theorem(theorem: Equation) -> Statement:
         if isinstance(node, App) and node.type == CARRIER and node.op != "select"
     }
     text = "".join(f"({_for_all(equal(law.left, law.right))}) → " for law in laws)
-    text += _for_all(equal(theorem.left, theorem.right), theorem.conditions, theorem.counters)
+    conditions = (*theorem.conditions, *theorem.checked)
+    text += _for_all(equal(theorem.left, theorem.right), conditions, theorem.counters)
     if operators:
         text = f"∀ (R : Type) {_binders(operators)}, {text}"
+    if theorem.module:
+        return Statement(theorem.theorem, text, (theorem.module,))
     if theorem.name in {each.name for each in CONGRUENCES[1:]}:
         return Statement(theorem.theorem, text, ("Residues", "Strassen"))
     return Statement(theorem.theorem, text)
@@ -254,7 +257,7 @@ def of_matrix_error() -> Statement:
 @cache
 def of_fact(fact: Fact) -> Statement:
     text = _for_all(fact.claim, fact.conditions, fact.counters)
-    return Statement(fact.theorem, text, ("Valuations",))
+    return Statement(fact.theorem, text, (fact.module,))
 
 
 def catalogue() -> tuple[Statement, ...]:
