@@ -102,6 +102,7 @@ def _turned(x):
 
 PROGRAMS = {
     "arithmetic": lambda x: tv.relu(-x * x + 3 - x) + tv.minimum(x, 2) + tv.maximum(x, x[:, ::-1]),
+    "detach": lambda x: tv.stop_gradient(x) + 1,
     "sizes": lambda x: x[: (x.shape[0] - 7) // 2 + 4] + tv.minimum(x.shape[0] % 4, 2),
     "slices": lambda x: tv.concat([x[::-2], x[1::3], x[:0], x[-2::-1]])[:, 3:0:-2],
     "reshape": lambda x: x.reshape(-1, 2, 2).transpose(2, 0, 1).flatten(1),

@@ -118,6 +118,7 @@ from tokitai_verify.rulebook.verdicts import RuleVerdict
 if TYPE_CHECKING:
     from tokitai_verify.equivalence.testing import Differential, differential
     from tokitai_verify.equivalence.verdict import Equivalence, equiv
+    from tokitai_verify.transforms import grad, jvp, stop_gradient, value_and_grad, vjp, vmap
 else:
 
     def __getattr__(name: str) -> object:
@@ -130,6 +131,7 @@ else:
 _LAZY = {
     "equivalence.testing": ("Differential", "differential"),
     "equivalence.verdict": ("Equivalence", "equiv"),
+    "transforms": ("grad", "jvp", "stop_gradient", "value_and_grad", "vjp", "vmap"),
 }
 """These are imported on first use, so that a program does not wait for what it has no need of."""
 
@@ -199,6 +201,7 @@ __all__ = [
     "fma",
     "fmod",
     "gelu",
+    "grad",
     "i8",
     "i16",
     "i32",
@@ -206,6 +209,7 @@ __all__ = [
     "index_add",
     "inv",
     "isnan",
+    "jvp",
     "layer_norm",
     "leaky_relu",
     "load_plan",
@@ -244,6 +248,7 @@ __all__ = [
     "split",
     "sqrt",
     "square",
+    "stop_gradient",
     "take",
     "take_along_axis",
     "tanh",
@@ -257,5 +262,8 @@ __all__ = [
     "u32",
     "u64",
     "valuation_sparse_matmul",
+    "value_and_grad",
+    "vjp",
+    "vmap",
     "where",
 ]

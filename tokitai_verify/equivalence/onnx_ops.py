@@ -194,6 +194,7 @@ ROWS: dict[type[Op], Row] = {
     moves.Concat: lambda w, use: _moved(w, "Concat", use.args, axis=use.op.axis),
     moves.Pad: _pad,
     moves.Windows: _windows,
+    pointwise.Detach: _same,
     indexing.Indices: _same,
     indexing.Bind: _same,
     indexing.Gather: lambda w, use: _moved(

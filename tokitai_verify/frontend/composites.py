@@ -91,7 +91,7 @@ class _ComplexTensor(_Composite):
     @staticmethod
     def _convert(domain: Viewed, x: Tensor) -> Tensor:
         real = x.astype(domain.base)
-        return _ComplexTensor(domain, real, _zeros(real))
+        return _ComplexTensor(domain, real, zeros_like(real))
 
     def _packed(self) -> Tensor:
         pairs = concat([part.unsqueeze(-1) for part in self._parts], -1)
@@ -124,7 +124,7 @@ class _ComplexTensor(_Composite):
         return super()._composed(op, args)
 
 
-def _zeros(x: Tensor) -> Tensor:
+def zeros_like(x: Tensor) -> Tensor:
     return x._builder.add(Fill(x.domain.name, x._type.shape, 0))
 
 

@@ -21,7 +21,7 @@ from tokitai_verify.algebra.viewed import COMPLEX, Viewed
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.lengths import Axes, Length, axis_of, position, positions, spread
 from tokitai_verify.frontend.subscripts import subscripted
-from tokitai_verify.graph.graph import Draft, Graph, Model, Node, array_digest
+from tokitai_verify.graph.graph import Draft, Graph, Model, Node, RuleUse, array_digest
 from tokitai_verify.graph.indexing import Bind
 from tokitai_verify.graph.leaves import Constant, Fill, Input, Iota, Measure
 from tokitai_verify.graph.moves import Broadcast, Reshape, Transpose
@@ -49,6 +49,7 @@ class Builder:
         self.constants: dict[str, np.ndarray] = {}
         self.nonzeros: dict[str, Tensor] = {}
         """By the value that was searched, so that a second search finds the same size."""
+        self.uses: list[RuleUse] = []
 
     def add(self, op: Op, *args: Tensor) -> Tensor:
         if not self.open or any(arg._builder is not self for arg in args):
@@ -127,7 +128,8 @@ class Builder:
             raise InputError("an output belongs to another program")
         named = tuple((label, tensor._packed()._name) for label, tensor in outputs.items())
         self.open = False
-        graph = Graph(tuple(self.sizes.values()), tuple(self.draft.nodes.values()), named)
+        nodes = tuple(self.draft.nodes.values())
+        graph = Graph(tuple(self.sizes.values()), nodes, named, tuple(self.uses))
         return Model(graph, self.constants)
 
 

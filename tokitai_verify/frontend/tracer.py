@@ -37,6 +37,13 @@ class Program:
         return str(self._model.graph)
 
 
+def called(function: Callable[..., Any], inputs: Mapping[str, Tensor]) -> Any:
+    """With each input as the parameter of its name."""
+    kinds, named = inspect.signature(function).parameters, dict(inputs)
+    leading = [n for n in inputs if n in kinds and kinds[n].kind == kinds[n].POSITIONAL_ONLY]
+    return function(*[named.pop(n) for n in leading], **named)
+
+
 def _users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
     """The first of these places that lies outside this package."""
     for frame, line in frames:
@@ -61,7 +68,7 @@ def _signature(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[s
     return types
 
 
-def _labelled(result: Any) -> dict[str, Tensor]:
+def labelled(result: Any) -> dict[str, Tensor]:
     if isinstance(result, tuple | list):
         result = {f"output{n}": value for n, value in enumerate(result)}
     outputs = dict(result) if isinstance(result, Mapping) else {"output": result}
@@ -86,14 +93,12 @@ def program(function: Callable[..., Any] | None = None, /, **types: TensorType) 
         raise InputError(f"tv.program traces a function, not a {type(function).__name__}")
     builder = Builder(lambda: _users_line(traceback.walk_stack(sys._getframe())))
     inputs = {name: builder.input(name, type) for name, type in _signature(function, types).items()}
-    kinds = inspect.signature(function).parameters
-    leading = [inputs.pop(n) for n in list(inputs) if kinds[n].kind == kinds[n].POSITIONAL_ONLY]
     outer = TRACING.set(builder)
     try:
-        result = function(*leading, **inputs)
+        result = called(function, inputs)
     except InputError as error:
         place = _users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
         raise InputError(f"{place}: {error}").with_traceback(error.__traceback__) from None
     finally:
         TRACING.reset(outer)
-    return Program(function, builder.finish(_labelled(result)))
+    return Program(function, builder.finish(labelled(result)))

@@ -45,12 +45,29 @@ class Node:
 
 
 @dataclass(frozen=True)
+class RuleUse:
+    """Where a transform applied an op's `jvp`, `vjp` or `vmap`. The checker proves what it made.
+
+    In `graph`, operand n is the input `xn`, and the op's result is the output `y`. Tangents run
+    from inputs `tn` to the output `t`, cotangents from an input `g` to outputs `gn`, and batches
+    from inputs `bn` to the output `b`.
+    """
+
+    kind: str
+    name: str
+    graph: "Graph"
+    places: tuple[tuple[str, str], ...]
+    """For outputs of that graph, the nodes of the program that are their copies."""
+
+
+@dataclass(frozen=True)
 class Graph:
     """Nodes in an order in which they can run. `outputs` pairs a label with a node's name."""
 
     sizes: tuple[Size, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[tuple[str, str], ...]
+    uses: tuple[RuleUse, ...] = ()
 
     @cached_property
     def digest(self) -> str:

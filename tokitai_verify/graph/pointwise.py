@@ -106,6 +106,20 @@ class Relu(_Pointwise):
 
 
 @dataclass(frozen=True)
+class Detach(Op):
+    """Its operand, which derivatives take for a constant."""
+
+    def infer(self, args: Sequence[TensorType]) -> TensorType:
+        return args[0]
+
+    def define(self, index: Index, args: Sequence[Operand]) -> Expr:
+        return args[0].at(index)
+
+    def reference(self, numbers: Any, args: Sequence[Any], shape: tuple[int, ...]) -> Any:
+        return args[0]
+
+
+@dataclass(frozen=True)
 class Where(Op):
     """The second operand where the first is true, and else the third."""
 

@@ -1,0 +1,86 @@
+"""The chain rule, forwards and backwards, and batching: one rule for each node, in order.
+
+A zero is a missing entry, and never a node.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
+
+from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.graph.graph import Node
+from tokitai_verify.graph.indexing import Bind
+from tokitai_verify.graph.moves import Broadcast
+from tokitai_verify.graph.pointwise import Detach
+from tokitai_verify.transforms.idioms import idiom_at
+from tokitai_verify.transforms.sites import Applier, Given, Site, is_real, site_of
+
+Values = Mapping[str, Tensor]
+"""By the name of a node, its tangent, its cotangent or its batch."""
+
+
+class Tape:
+    """What is traced from now on, as a function of some values."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder, self.applier = builder, Applier(builder)
+        self.start, self.roots = len(builder.draft.nodes), set[str]()
+
+    def watched(self, x: Tensor) -> Tensor:
+        """The same value as a node of its own, so that other uses of `x` do not count."""
+        root = self.builder.add(Broadcast(x._type.shape), x)
+        self.roots.add(root._name)
+        return root
+
+    def _nodes(self) -> list[Node]:
+        nodes = islice(self.builder.draft.nodes.values(), self.start, None)
+        return [node for node in nodes if node.name not in self.roots]
+
+    def _sites(self, kind: str, ends: Iterable[str]) -> tuple[list[Site], set[str]]:
+        """Those between the roots and these ends, the last first; and all that the roots move."""
+        draft, nodes, moving = self.builder.draft, self._nodes(), set(self.roots)
+        for node in nodes:
+            varies = is_real(draft.types[node.name]) and not isinstance(node.op, Detach)
+            if (varies or kind == "vmap") and not moving.isdisjoint(node.args):
+                moving.add(node.name)
+        sites, needed = [], set(ends)
+        for node in reversed(nodes):
+            if node.name in needed and node.name in moving:
+                idiom = None if kind == "vmap" else idiom_at(draft, node, moving)
+                sites.append(site := idiom or site_of(draft, node))
+                needed.update(site.operands)
+        return sites, moving
+
+    def _forwards(
+        self, sites: list[Site], apply: Callable[[Site, Given], Tensor | None], given: Values
+    ) -> Values:
+        values = dict(given)
+        for site in reversed(sites):
+            if not values.keys().isdisjoint(site.operands):
+                result = apply(site, [*map(values.get, site.operands)])
+                if result is not None:
+                    values[site.node.name] = result
+        return values
+
+    def tangents(self, given: Values, ends: Iterable[str]) -> Values:
+        return self._forwards(self._sites("jvp", ends)[0], self.applier.jvp, given)
+
+    def batches(self, given: Values, ends: Iterable[str]) -> Values:
+        binds = (node.name for node in self._nodes() if isinstance(node.op, Bind))
+        return self._forwards(self._sites("vmap", [*ends, *binds])[0], self.applier.vmap, given)
+
+    def cotangents(self, given: Iterable[tuple[str, Tensor]]) -> Values:
+        values: dict[str, Tensor] = {}
+
+        def add(name: str, share: Tensor | None) -> None:
+            if share is not None:
+                values[name] = values[name] + share if name in values else share
+
+        for name, seed in given:
+            add(name, seed)
+        sites, moving = self._sites("vjp", values)
+        for site in sites:
+            if (cotangent := values.get(site.node.name)) is not None:
+                shares = self.applier.vjp(site, moving, cotangent)
+                for name, share in zip(site.operands, shares, strict=True):
+                    add(name, share)
+        return values
