@@ -47,6 +47,8 @@ _slab, _base, _depth, _k = map(Var, ("slab", "base", "depth", "k"))
 _row_tile, _top, _column_tile, _left = map(Var, ("row_tile", "top", "column_tile", "left"))
 _LINE_BYTES = 64
 _ROWS_AHEAD = 6
+_COLUMNS_AT_ONCE = 8
+"""Of a transposed operand. They may all fall in one set of the cache, which has so many ways."""
 _r, _v, _run = map(Var, ("r", "v", "run"))
 _c0, _c1, _c2 = ir.cell(3)
 
@@ -187,38 +189,41 @@ class _Gemm:
     def row(self, offset: Expr, whole: bool = False) -> Expr:
         return _top + offset if whole else minimum(_top + offset, self.rows.size - 1)
 
-    def vector(self, root: Expr, whole: bool) -> Expr:
+    def vector(self, root: Expr, whole: bool, lanes: int = 0) -> Expr:
         """Vector `v` of the current tile of columns."""
-        column, size = _left + _v * self.lanes, self.columns.size
+        lanes = lanes or self.lanes
+        column, size = _left + _v * lanes, self.columns.size
         whole = whole or not self.ragged
         column = column if whole else minimum(column, size - 1)
-        return b.vectorised(
-            root, self.columns.var.name, column, self.lanes if whole else size - column
-        )
+        return b.vectorised(root, self.columns.var.name, column, lanes if whole else size - column)
 
     def over_column_tiles(self, owners: dict[str, Expr], *body: ir.Statement) -> ir.Statement:
         inner = b.let({_left: (_first + _column_tile) * self.columns.width}, *body)
         return b.each(_column_tile, _held, owners, inner)
 
     def pack_panel(self) -> ir.Statement:
-        lanes, width, vectors = self.lanes, self.columns.width, self.sizes.vectors
+        width, vectors = self.columns.width, self.sizes.vectors
         by_column = all(b.is_contiguous(x, COUNTER.name) for x in b.reads(self.b, self.stages))
+        lanes = min(self.lanes, _COLUMNS_AT_ONCE) if by_column else self.lanes
 
         def copy(whole: bool) -> list[ir.Statement]:
-            value = self.vector(substitute(self.b, {COUNTER.name: _base + _k}), whole)
+            value = self.vector(substitute(self.b, {COUNTER.name: _base + _k}), whole, lanes)
             store = b.put("panel", (_column_tile, _k, _v * lanes), value, lanes)
+            if by_column:
+                terms = b.each(_k, _depth, {"panel": _c1}, store)
+                return [b.each(_v, width // lanes, {"panel": _c2 // lanes}, terms)]
             ahead = []
-            if whole and isinstance(self.b, Read) and not by_column:
+            if whole and isinstance(self.b, Read):
                 read = self.at(self.b, j=_left, k=minimum(_base + _k + _ROWS_AHEAD, self.terms - 1))
                 ahead = [_prefetch(read)]
             return [*ahead, b.each(_v, vectors, {"panel": _c2 // lanes}, store, unroll=vectors)]
 
         # The inner loop follows the operand's own layout.
-        body: ir.Statement = b.either(_left + width <= self.columns.size, copy)
-        if by_column:
-            body = self.over_column_tiles({"panel": _c0}, b.each(_k, _depth, {"panel": _c1}, body))
-        else:
-            body = b.each(_k, _depth, {"panel": _c1}, self.over_column_tiles({"panel": _c0}, body))
+        body = self.over_column_tiles(
+            {"panel": _c0}, b.either(_left + width <= self.columns.size, copy)
+        )
+        if not by_column:
+            body = b.each(_k, _depth, {"panel": _c1}, body)
         column, where = (_first + _c0) * width + _c2, (_c0 < _held) & (_c1 < _depth)
         value = self.at(self.b, j=column, k=_base + _c1)
         return ir.Ensure((body,), (ir.Holds("panel", where, value, column < self.columns.size),))
