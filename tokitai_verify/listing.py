@@ -75,6 +75,9 @@ def _plan(derivation: Derivation, entries: Mapping[int, str]) -> Iterator[str]:
             for name, own, variant in launches:
                 given = f"{valued(variant.args)}; {listed(*variant.sizes)}"
                 call = f"{declared(name, own)} = {entries[id(variant.kernel)]}({given})"
+                if variant.in_place:
+                    old = names[variant.args[variant.overwritten]]
+                    call += f", or {entries[id(variant.in_place)]} in the memory of {old}"
                 yield "  " * (len(ways) > 1) + call
         declared(node.name, type)
     yield f"return {', '.join(names[name] for _, name in graph.outputs)}"

@@ -38,5 +38,23 @@ def check_arena(
             raise _wrong(f"value {lost} is overwritten before value {written} is made from it")
 
 
+def check_overwrites(launches: Sequence[tuple[int, Sequence[int], int | None]]) -> None:
+    """Each is the value that it makes, those that it reads, and any whose memory it takes.
+
+    That one it reads there, so it is not listed with the others.
+    """
+    unmade, lost = {written for written, _, _ in launches}, set[int]()
+    for written, read, taken in launches:
+        if taken is not None:
+            if taken in lost:
+                raise _wrong(f"value {taken} is overwritten twice")
+            lost.add(taken)
+        if early := unmade.intersection(read):
+            raise _wrong(f"value {written} is made before value {min(early)}, which it reads")
+        if late := lost.intersection(read):
+            raise _wrong(f"value {min(late)} is overwritten before value {written} is made from it")
+        unmade.discard(written)
+
+
 def _wrong(fault: str) -> RefutedError:
     return RefutedError(f"the memory plan is wrong: {fault}")

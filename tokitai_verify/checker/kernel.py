@@ -101,8 +101,9 @@ class Checker:
 
     max_size, index_bits = MAX_SIZE, 64
 
-    def __init__(self, kernel: ir.Kernel) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: ir.Kernel, overwritten: Buffer | None = None) -> None:
+        """An `overwritten` input lies in the output's memory, and may be read only as that."""
+        self.kernel, self.overwritten = kernel, overwritten
         self.scans = {scan.name: scan for scan in kernel.stages.scans}
         self.definitions = stage_scope(kernel.stages).tensors
         self.found: list[Obligation] = []
@@ -151,7 +152,11 @@ class Checker:
         self.prove("coverage", claim, top.assuming(an_element), all_of(covered))
 
         place = self.entered(place)
-        final = self.block(self.kernel.body, place, {out.name: _unwritten(out)})[out.name]
+        first = _unwritten(out)
+        if old := self.overwritten:
+            require((old.type, old.shape) == (out.type, out.shape), f"{old} is unlike the output")
+            first = _Cells(TRUE, Read(old.name, cell, old.type))
+        final = self.block(self.kernel.body, place, {out.name: first})[out.name]
         right = final.written & equal(final.value, stages.result_at(cell))
         place = place.assuming(an_element & place.allowed.get(out.name, TRUE))
         claim = "every element of the output is stored, and equals the stages"
@@ -244,6 +249,7 @@ class Checker:
         writes: bool = False,
     ) -> tuple[Index, Expr]:
         """Check an access to `lanes` cells, or to one. Returns a lane's cell and when it is on."""
+        require(place.buffers[name] != self.overwritten, f"{what} may have been overwritten")
         shape, active = place.buffers[name].shape, TRUE
         bounds = inside(index, shape)
         if lanes is not None:

@@ -20,6 +20,7 @@ from tokitai_verify.checker import claims
 from tokitai_verify.checker.block import degradations, kernel_obligations
 from tokitai_verify.checker.equality import equal_by, needed_laws
 from tokitai_verify.checker.infinities import needs_finite, require_total
+from tokitai_verify.checker.kernel import Checker
 from tokitai_verify.checker.lowering import Lowering, Pass, passes
 from tokitai_verify.checker.obligation import Obligation, Query, require
 from tokitai_verify.checker.proposal import Proposal, Rewrite, Variant
@@ -86,7 +87,8 @@ class Derivation:
             for variant in variants
             for each in passes(name, self.graph.types[name], variant)
         )
-        return list({id(kernel): kernel for kernel in (*found, *self.screens)}.values())
+        in_place = (v.in_place for ways in self.variants.values() for v in ways if v.in_place)
+        return list({id(kernel): kernel for kernel in (*found, *in_place, *self.screens)}.values())
 
 
 def derive(source: Graph, proposal: Proposal, numerics: str) -> Derivation:
@@ -267,6 +269,17 @@ class Deriving:
             claim = "a sum by matrix instructions is within its error bound, however each rounds"
             self.add(node.span, [Obligation("rounding", claim, of_matrix_error())])
 
+    def in_place(self, node: Node, variant: Variant, kernel: Kernel) -> None:
+        """Its stages are the variant's, so all that is shown of those holds of it too."""
+        inputs, position = kernel.stages.inputs, variant.overwritten
+        alike = kernel.stages == variant.kernel.stages and 0 <= position < len(inputs)
+        require(alike and not kernel.device, f"{kernel.name} cannot stand in for its variant")
+        if (key := (id(kernel), position)) not in self.checked:
+            # A replay would start from an unwritten output, and so blame the wrong thing.
+            found = Checker(kernel, inputs[position]).run()
+            self.add(node.span, (replace(obligation, kernel=None) for obligation in found))
+            self.checked.add(key)
+
     def launch(self, node: Node, variant: Variant) -> None:
         type, operands = self.draft.types[node.name], {a: self.draft.types[a] for a in node.args}
         launches = list(passes(node.name, type, variant))
@@ -280,6 +293,8 @@ class Deriving:
             self.sizes.check(each.work, INDEX)
             self.degraded(node, each.kernel)
         self.sizes.check(variant.when, BOOL)
+        if variant.in_place:
+            self.in_place(node, variant, variant.in_place)
         if not (variant.uses or variant.split) and operands.keys() >= {*variant.args}:
             # Such a variant names nothing but operands, so a repeated layer has the same queries.
             places = tuple(map(node.args.index, (*node.args, *variant.args)))

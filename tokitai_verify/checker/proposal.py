@@ -42,6 +42,9 @@ class Variant:
     work: Expr
     """Roughly how many vector operations a call takes, which decides how many threads pay."""
     split: Split | None = None
+    in_place: ir.Kernel | None = None
+    """A kernel for the same stages whose output begins as the argument `overwritten`."""
+    overwritten: int = 0
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from tokitai_verify.producers.choices import DEFAULT, Chooser, Policy
 from tokitai_verify.producers.fusion import Fusion
 from tokitai_verify.producers.gpu.spread import spread
 from tokitai_verify.producers.gpu.variants import gpu_variants
+from tokitai_verify.producers.in_place import with_in_place
 from tokitai_verify.producers.lowering import lacking
 from tokitai_verify.producers.match import Rewriter
 from tokitai_verify.producers.rules import ALGEBRA, FOR_A_CPU, Rule
@@ -114,6 +115,7 @@ def propose(
     used = encode(Proposal("", first, ()))
     key = digest(graph.digest, numerics, repr(options), used, code_digest("."))
     if (stored := shelf.get(key)) is None:
-        shelf.put(key, stored := encode(plan(graph, numerics, isa, policy, device, first)))
+        planned = plan(graph, numerics, isa, policy, device, first)
+        shelf.put(key, stored := encode(with_in_place(planned, graph)))
     # Even a fresh plan is decoded, so the checker sees exactly what a saved one will hold.
     return decode(stored, Proposal, STORED_CLASSES)

@@ -29,8 +29,13 @@ class Batch:
         functions: Mapping[int, Any],
         fixed: Mapping[int, np.ndarray],
         lent: Sequence[int],
+        held: Mapping[int, np.ndarray] | None = None,
     ) -> None:
-        """`fixed` values lie in these arrays, and each call brings arrays for the `lent` ones."""
+        """`fixed` values lie in these arrays, and each call brings arrays for the `lent` ones.
+
+        It brings the `held` ones too, which are always the same arrays, though they may change.
+        """
+        placed = {**fixed, **(held or {})}
         self.types, self.functions, self.fixed = types, functions, fixed
         self.lent = {value: base for base, value in enumerate(lent, _LENT)}
         self.accesses = [(task.result, task.args) for task in tasks]
@@ -50,11 +55,11 @@ class Batch:
             else:
                 self.breaks.append((len(self.steps), task))
             writes = task.variant or task.driver
-            if writes and task.result not in fixed and task.result not in self.lent:
+            if writes and task.result not in placed and task.result not in self.lent:
                 self.inner[task.result] = forms.setdefault(types[task.result], len(forms))
                 self.places[2 * task.result] = _ARENA
-        for value, constant in fixed.items():
-            self.places[2 * value + 1] = constant.ctypes.data
+        for value, whole in placed.items():
+            self.places[2 * value + 1] = whole.ctypes.data
         for value, base in self.lent.items():
             self.places[2 * value] = base
         self.forms, self.lives = list(forms), placement.lifetimes(self.accesses, self.inner)
@@ -96,7 +101,7 @@ class Batch:
         def held(value: int, length: int, lent: Mapping[int, np.ndarray], arena: Any) -> Any:
             if value in self.inner:
                 return arena.bytes[places[2 * value + 1] :][:length]
-            return lent[value] if value in self.lent else self.fixed[value]
+            return self.fixed[value] if value in self.fixed else lent[value]
 
         def run(lent: Mapping[int, np.ndarray]) -> None:
             arena = (memory.block if once else memory.borrow)(size) if size else _NO_ARENA

@@ -54,7 +54,7 @@ class Executable:
         progress: Callable[[str, int, int], None] = lambda *_: None,
         drivers: Mapping[str, Driver] | None = None,
     ) -> None:
-        self.progress = progress
+        self.admitted, self.progress, self.drivers = admitted, progress, drivers
         self.derivation, self.graph, self.isa = admitted.derivation, admitted.derivation.graph, isa
         self.tasks = tasks = Tasks(admitted.derivation, drivers or {})
         self.kept: Values = {
@@ -62,6 +62,9 @@ class Executable:
             for digest, value in tasks.constants.items()
         }
         """An entry is added once it is whole, and is never replaced."""
+        self.inputs, self.outputs = tasks.inputs, self.graph.outputs
+        self.held: Values = {}
+        """The values that lie in the same array in every call. See `updating`."""
         self._conditions = Conditions(admitted.model.graph)
         self._hints = [
             [*{way.when: 0 for ways in segment.nodes for way in ways}] for segment in tasks.segments
@@ -76,13 +79,25 @@ class Executable:
         kernels = [kernel for kernel in self.derivation.kernels if not kernel.device]
         return functions_of(kernels, self.isa, self.progress)
 
-    def _outputs(self, sizes: Sizes) -> Iterator[tuple[str, int, Form, bool]]:
+    @cached_property
+    def _returned(self) -> list[tuple[str, str, bool]]:
         """Each output, and whether it must be copied because its memory is someone else's too."""
-        unshared = {v for each in self.tasks.segments for v in each.results} - self.tasks.lasting
-        for label, name in self.graph.outputs:
-            value, type = self.tasks.numbers[name], self.graph.types[name]
-            yield label, value, (shape_at(type, sizes), type.domain.dtype), value not in unshared
+        made = {value for each in self.tasks.segments for value in each.results}
+        unshared, found = made - self.tasks.lasting - self.held.keys(), []
+        for label, name in self.outputs:
+            found.append((label, name, (value := self.tasks.numbers[name]) not in unshared))
             unshared.discard(value)
+        return found
+
+    def _outputs(self, sizes: Sizes) -> Iterator[tuple[str, int, Form, bool]]:
+        for label, name, shared in self._returned:
+            type = self.graph.types[name]
+            yield (
+                label,
+                self.tasks.numbers[name],
+                (shape_at(type, sizes), type.domain.dtype),
+                shared,
+            )
 
     def _fold(
         self, tasks: Sequence[Task], wanted: Collection[int], sizes: Sizes, threads: int
@@ -103,6 +118,10 @@ class Executable:
         for value, array in made.items():
             self.kept.setdefault(value, array)
 
+    def _checked(self, tasks: list[Task]) -> list[Task]:
+        """What a segment runs, given its tasks in the checker's order."""
+        return tasks
+
     def _batch(self, number: int, sizes: Sizes, threads: int) -> Batch:
         holds = {hint: evaluate(hint, sizes) for hint in self._hints[number]}
         if batch := self._batches.get(choices := (number, *holds.values())):
@@ -115,21 +134,21 @@ class Executable:
         with self._folding:
             self._fold(tasks, lasting, sizes, threads)
         fixed = {value: self.kept[value] for value in lasting}
-        lent = [*{*given, *segment.results} - lasting]
+        lent = [*{*given, *segment.results} - lasting - self.held.keys()]
         if len(self._batches) >= _REMEMBERED_CHOICES * len(self._hints):
             self._batches.clear()
-        batch = Batch(each_call, self.tasks.types, self.functions, fixed, lent)
+        batch = Batch(
+            self._checked(each_call), self.tasks.types, self.functions, fixed, lent, self.held
+        )
         return self._batches.setdefault(choices, batch)
 
     def segment_at(self, number: int, sizes: Sizes, threads: int) -> Callable[[Values], None]:
-        launch, types = (
-            self._batch(number, sizes, threads).at_sizes(sizes, threads),
-            self.tasks.types,
-        )
+        batch, types = self._batch(number, sizes, threads), self.tasks.types
+        launch = batch.at_sizes(sizes, threads)
         fresh = [
             (value, memory.allocator(shape_at(types[value], sizes), types[value].domain.dtype))
             for value in self.tasks.segments[number].results
-            if value not in self.tasks.lasting
+            if value in batch.lent
         ]
 
         def run(values: Values) -> None:
@@ -153,9 +172,9 @@ class Executable:
         self, now: Prepared, inputs: Arrays, threads: int, found: dict[str, int] | None
     ) -> tuple[Values, Prepared]:
         """Run the first segment and all that follow. Returns the values, and the last segment."""
-        values = {value: inputs[label] for label, value in self.tasks.inputs.items()}
+        values = self.held | {value: inputs[label] for label, value in self.inputs.items()}
         now.run(values)
-        if not now.outputs:
+        if self.graph.binds:
             for number, bind in enumerate(self.graph.binds.values()):
                 value = self.tasks.numbers[bind.name]
                 array = np.asarray(values[value] if value in values else self.kept[value])

@@ -1,6 +1,6 @@
 """What each call checks, so that the hypotheses of the proofs hold of it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,10 @@ Adopt = Callable[[Any, Domain, str], Any]
 
 
 class Guards:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, without: Container[str] = ()) -> None:
+        """It may go `without` inputs of constant shapes that have been guarded once for all."""
         self._conditions = Conditions(graph)
-        self.types = {label: graph.types[node.name] for label, node in graph.inputs.items()}
+        self.types = {k: graph.types[x.name] for k, x in graph.inputs.items() if k not in without}
         self._wanted = [
             (label, type.domain, None if type.domain.size else type.domain.dtype)
             for label, type in self.types.items()
