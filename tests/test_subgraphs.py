@@ -102,6 +102,9 @@ def _turned(x):
 
 PROGRAMS = {
     "arithmetic": lambda x: tv.relu(-x * x + 3 - x) + tv.minimum(x, 2) + tv.maximum(x, x[:, ::-1]),
+    "stage": lambda x: tv.stage(
+        (x.shape[0] - 1, 6), lambda i, j: x[i + 1, (j - 1) % 4] + x[i // 2, 0]
+    ),
     "detach": lambda x: tv.stop_gradient(x) + 1,
     "sizes": lambda x: x[: (x.shape[0] - 7) // 2 + 4] + tv.minimum(x.shape[0] % 4, 2),
     "slices": lambda x: tv.concat([x[::-2], x[1::3], x[:0], x[-2::-1]])[:, 3:0:-2],
@@ -153,7 +156,7 @@ def test_each_op_imports_again(name):
 
 
 def test_every_op_has_a_row_and_a_test():
-    unwritten = {"Input", "Constant", "SignedMatMul", "SoftmaxProduct"}
+    unwritten = {"Input", "Constant", "SignedMatMul", "SoftmaxProduct", "Require"}
     assert {op.__name__ for op in {*OPS} - {*ROWS}} == unwritten
     assert onnx_functions.FUNCTIONS.keys() == FUNCTIONS.keys()
     programs = (traced(f, x=[tv.Size("N", min=3), 4]) for f in PROGRAMS.values())

@@ -116,8 +116,11 @@ from tokitai_verify.rulebook.tracing import assume
 from tokitai_verify.rulebook.verdicts import RuleVerdict
 
 if TYPE_CHECKING:
+    from tokitai_verify.contracts import check_laws, ops
     from tokitai_verify.equivalence.testing import Differential, differential
     from tokitai_verify.equivalence.verdict import Equivalence, equiv
+    from tokitai_verify.frontend.custom import CustomOp, op, opaque
+    from tokitai_verify.frontend.library.staging import stage
     from tokitai_verify.transforms import grad, jvp, stop_gradient, value_and_grad, vjp, vmap
 else:
 
@@ -129,9 +132,12 @@ else:
 
 
 _LAZY = {
+    "contracts": ("check_laws", "ops"),
     "equivalence.testing": ("Differential", "differential"),
     "equivalence.verdict": ("Equivalence", "equiv"),
     "transforms": ("grad", "jvp", "stop_gradient", "value_and_grad", "vjp", "vmap"),
+    "frontend.custom": ("CustomOp", "op", "opaque"),
+    "frontend.library.staging": ("stage",),
 }
 """These are imported on first use, so that a program does not wait for what it has no need of."""
 
@@ -141,6 +147,7 @@ __all__ = [
     "QQ",
     "ZZ",
     "Axis",
+    "CustomOp",
     "Differential",
     "Domain",
     "Equivalence",
@@ -173,6 +180,7 @@ __all__ = [
     "c64",
     "c128",
     "ceil",
+    "check_laws",
     "check_rule",
     "clip",
     "compile",
@@ -226,6 +234,9 @@ __all__ = [
     "minimum",
     "nonzero",
     "null_space",
+    "op",
+    "opaque",
+    "ops",
     "pad",
     "pluq",
     "program",
@@ -248,6 +259,7 @@ __all__ = [
     "split",
     "sqrt",
     "square",
+    "stage",
     "stop_gradient",
     "take",
     "take_along_axis",

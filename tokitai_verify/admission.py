@@ -33,6 +33,7 @@ def admit(
     effort: Effort,
     signer: str | None = None,
     explain: Explain = explained,
+    allow_unproved: bool = False,
 ) -> Admitted:
     """Derive the obligations from the proposal itself, and find each of them in the ledger.
 
@@ -41,6 +42,11 @@ def admit(
     """
     effort.progress("checking", 0, 0)
     derivation = derive(model.graph, proposal, numerics)
+    for node in () if allow_unproved else derivation.unproved:
+        raise UnprovedError(
+            f"{node.span}: {node.op} is tested at best, and never proved; to run it all the same, "
+            "give allow_unproved=True, or --allow-unproved"
+        )
     if not (obligations := derivation.obligations):
         raise UnprovedError("the plan has no obligations, so nothing would be shown of it")
     if signer:

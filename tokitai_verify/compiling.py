@@ -11,6 +11,7 @@ from typing import Any
 from tokitai_verify.checker.proposal import Rewrite
 from tokitai_verify.errors import InputError, ToolchainError, UnprovedError
 from tokitai_verify.frontend.programs import model_of
+from tokitai_verify.graph.custom import Opaque
 from tokitai_verify.graph.graph import Model
 from tokitai_verify.handwritten import proving
 from tokitai_verify.handwritten.language import Handwritten
@@ -57,7 +58,13 @@ def _planned(model: Model, options: Options, first: tuple[Rewrite, ...] = ()) ->
     options.effort.progress("planning", 0, 0)
     if options.target == "reference":
         return Plan(model, None, options)
-    vectors, reasons = None if options.target in DEVICES else isa.chosen(), list[ToolchainError]()
+    reasons: list[object] = []
+    if opaque := next((node for node in model.graph.live if isinstance(node.op, Opaque)), None):
+        reason = f"{opaque.span}: {opaque.op} is not proved, and only what is proved runs on a GPU"
+        if options.target in DEVICES:
+            raise InputError(f"{reason}; it has no kernel for {options.target}")
+        reasons, options = [reason] * (options.target == "auto"), replace(options, target="cpu")
+    vectors = None if options.target in DEVICES else isa.chosen()
     device = device_for(options.target, reasons.append)
     if options.rules:
         first = rewrites_by(options.rules, model.graph, options.numerics, options.effort)
@@ -153,15 +160,17 @@ def compile(
     timeout: float = DEFAULT_TIMEOUT,
     rules: Sequence[Rule] = (),
     weights: str = "balanced",
+    allow_unproved: bool = False,
 ) -> Plan:
     """Optimise, prove and build a `@tv.program`, an `onnx.ModelProto` or a program's file.
 
-    The target is by default the CPU, or a saved plan's own.
+    The target is by default the CPU, or a saved plan's own. Opaque ops need `allow_unproved`.
     """
     with bar_if_slow() as bar:
         effort = Effort(timeout, progress=bar)
         options = Options("cpu" if target is None else target, numerics, threads, mode, effort)
         options = replace(options, rules=listed_rules(rules), policy=Policy(weights_named(weights)))
+        options = replace(options, allow_unproved=allow_unproved is True)
         return built(proved(program, options, keep_target=target is None))
 
 

@@ -65,9 +65,16 @@ class Ledger:
     def claim(self) -> str:
         if not self.entries:
             return "nothing: this plan runs the reference itself"
+        given = ", if the kernels of its opaque ops are right" * bool(self.unproved)
         if self.numerics == "exact":
-            return "equal to the program bit for bit"
-        return "equal to the program over the reals; rounding may differ"
+            return f"equal to the program bit for bit{given}"
+        return f"equal to the program over the reals{given}; rounding may differ"
+
+    @property
+    def unproved(self) -> tuple[str, ...]:
+        """The claims that are only tested or assumed."""
+        weak = (entry for entry in self.entries if entry.level not in DISCHARGING)
+        return tuple(f"{entry.level}: {entry.claim} ({entry.span})" for entry in weak)
 
     @property
     def trusted(self) -> tuple[str, ...]:
@@ -89,7 +96,8 @@ class Ledger:
 
     def counts(self) -> dict[tuple[str, str], int]:
         """The number of obligations of each kind that each prover discharged."""
-        return dict(sorted(Counter((entry.kind, entry.prover) for entry in self.entries).items()))
+        found = ((each.kind, each.prover) for each in self.entries if each.level in DISCHARGING)
+        return dict(sorted(Counter(found).items()))
 
     def to_json(self) -> str:
         head = {"format": FORMAT, "claim": self.claim, "trusted": self.trusted}
@@ -100,5 +108,6 @@ class Ledger:
         rows += [f"  {step.rule} at {step.span}" for step in self.rewrites]
         rows += [f"  degraded: {each}" for each in self.degradations]
         rows += [f"  {each}" for each in self.fallbacks]
-        head = f"{len(self.entries)} obligations discharged; proved {self.claim}"
+        rows += [f"  NOT PROVED, but {each}" for each in self.unproved]
+        head = f"{sum(self.counts().values())} obligations discharged; proved {self.claim}"
         return "\n".join([head, *rows, f"trusted: {'; '.join(self.trusted)}"])

@@ -14,14 +14,17 @@ from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.laws import LAWS, TWIN_LAWS
 from tokitai_verify.algebra.text import text
 from tokitai_verify.algebra.types import CARRIER, from_bits
+from tokitai_verify.algebra.viewed import unpacked
 from tokitai_verify.checker.obligation import Query
 from tokitai_verify.checker.statements import Statement, binding_file
 from tokitai_verify.errors import RefutedError
-from tokitai_verify.graph.graph import Graph
+from tokitai_verify.graph.custom import Called
+from tokitai_verify.graph.graph import Graph, Model
 from tokitai_verify.ledger import Ledger
 from tokitai_verify.provers.smt import script
 from tokitai_verify.reference import samples
 from tokitai_verify.reference.arithmetic import exact_arithmetic
+from tokitai_verify.reference.evaluate import reference
 from tokitai_verify.reference.operators import same_bits
 
 MODES = ("fast", "audited", "checked", "reference", "research")
@@ -77,6 +80,27 @@ def check_invariants(graph: Graph, sizes: Mapping[str, int], results: Arrays) ->
                     f"output {label!r} ({node.span}) breaks its invariant: {invariant}"
                 )
             tested.append(f"{label}: {invariant}")
+    return tested
+
+
+def check_users_invariants(
+    model: Model, inputs: Arrays, sizes: Mapping[str, int], results: Arrays
+) -> list[str]:
+    """Those of the defined ops. The reference gives any value that the plan does not return."""
+    graph, tested = model.graph, []
+    live = {node.name for node in graph.live} if model.marks else set()
+    known = {
+        name: unpacked(results[label], graph.types[name].domain) for label, name in graph.outputs
+    }
+    for mark in model.marks:
+        assert isinstance(mark.op, Called)
+        if (call := mark.op.call).definition._invariant and mark.args[0] in live:
+            if missing := tuple((name, name) for name in {*mark.args} - known.keys()):
+                known |= reference(
+                    Model(replace(graph, outputs=missing), model.constants), inputs, sizes
+                )
+            call.check_invariant(mark.span, known[mark.args[0]], [known[a] for a in mark.args[1:]])
+            tested.append(f"{mark.span}: that of {call.name}")
     return tested
 
 

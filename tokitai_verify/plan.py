@@ -12,13 +12,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from tokitai_verify import modes
+from tokitai_verify import modes, unproved
 from tokitai_verify.admission import Admitted, Explain, admit
 from tokitai_verify.algebra.domains import NUMERICS, TensorType
 from tokitai_verify.checker.plan import Derivation
 from tokitai_verify.checker.proposal import Proposal
 from tokitai_verify.diagnosis import explained
 from tokitai_verify.errors import InputError, ToolchainError
+from tokitai_verify.graph.custom import Opaque
 from tokitai_verify.graph.graph import Model, Node, array_digest
 from tokitai_verify.kernel.collectives import FLUSHING, ROUNDING, SLACK
 from tokitai_verify.kernel.devices import DEVICES
@@ -56,6 +57,7 @@ class Options:
     policy: Policy = DEFAULT
     rules: tuple[Any, ...] = ()
     """A user's, to be applied before the planner's own."""
+    allow_unproved: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in (("target", TARGETS), ("numerics", NUMERICS), ("mode", modes.MODES)):
@@ -92,11 +94,19 @@ class Plan:
         self._audits = modes.includes(options.mode, "audited")
         if proposal:
             self._admitted = admit(
-                model, proposal, options.numerics, options.effort, signer, explain
+                model,
+                proposal,
+                options.numerics,
+                options.effort,
+                signer,
+                explain,
+                options.allow_unproved,
             )
             audit = self._audits
             self._ledger = modes.with_statements(self._admitted) if audit else self._admitted.ledger
             self._check_target(self._admitted.derivation)
+            weak = unproved.evidence(self._admitted, options.numerics)
+            self._ledger = replace(self._ledger, entries=(*self._ledger.entries, *weak))
         self._prepared = lru_cache(_REMEMBERED_SHAPES)(self._prepare)
         self._probed: set[tuple[int, ...]] = set()
 
@@ -134,6 +144,8 @@ class Plan:
         return "Plan({} -> {})".format(*sides)
 
     def _driver(self, node: Node) -> Driver:
+        if isinstance(node.op, Opaque):
+            return unproved.driver(node, self._options.numerics, self._options.mode)
         raise ToolchainError(f"{node.span}: {node.op} has no kernel for this target")
 
     @cached_property
@@ -196,6 +208,9 @@ class Plan:
         }
         if modes.includes(mode, "checked"):
             record["invariants"] = modes.check_invariants(graph, sizes, results)
+            record["invariants"] += modes.check_users_invariants(
+                self._model, arrays, given, results
+            )
         if modes.includes(mode, "reference") and self._admitted:
             self._options.effort.progress("cross-checking", 0, 0)
             found = self._ledger.degradations
@@ -218,6 +233,10 @@ class Plan:
 
     def save(self, path: str | os.PathLike[str], *, sign: KeyFile | None = None) -> None:
         """Write a `.tkplan`, which `load_plan` checks and proves again, unless it trusts `sign`."""
+        for node in (node for node in self._model.graph.nodes if isinstance(node.op, Opaque)):
+            raise InputError(
+                f"{node.span}: a plan with {node.op} cannot be saved, for that is code"
+            )
         if sign is not None and (self._signer or not self._admitted):
             raise InputError("only a plan that the provers have accepted here can be signed")
         key = None if sign is None else signing_key(sign)

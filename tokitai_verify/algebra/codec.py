@@ -17,6 +17,8 @@ T = TypeVar("T")
 # Rows can share parts, so a short file could otherwise spell a tree that no pass would finish.
 MAX_TREE_SIZE = 1_000_000
 MAX_TREE_DEPTH = 150
+UNSTORED = {"stored": False}
+"""The metadata of a field that is left out. Its class can be digested, and never decoded."""
 
 
 def encode(root: object) -> bytes:
@@ -71,7 +73,8 @@ _Reader = Callable[[Any, Callable[[int], object]], Any]
 @cache
 def _readers(kind: type) -> dict[str, _Reader]:
     hints = get_type_hints(kind)
-    return {field.name: _reader(hints[field.name]) for field in dataclasses.fields(kind)}
+    stored = (field.name for field in dataclasses.fields(kind) if field.metadata != UNSTORED)
+    return {name: _reader(hints[name]) for name in stored}
 
 
 def _reader(hint: Any) -> _Reader:

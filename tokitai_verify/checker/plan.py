@@ -29,6 +29,7 @@ from tokitai_verify.checker.screens import screens_for
 from tokitai_verify.checker.statements import of_dot_error, of_flattening, of_matrix_error
 from tokitai_verify.checker.uses import claim_of, definedness
 from tokitai_verify.errors import InputError, RefutedError
+from tokitai_verify.graph.custom import Opaque
 from tokitai_verify.graph.graph import Draft, Graph, Node, axes, sizes_of
 from tokitai_verify.graph.indexing import Bind
 from tokitai_verify.graph.moves import Transpose
@@ -69,6 +70,11 @@ class Derivation:
     def runs_on_cpu(self, name: str) -> bool:
         ways = (passes(name, self.graph.types[name], each) for each in self.variants[name])
         return any(not any(each.variant.kernel.device for each in way) for way in ways)
+
+    @property
+    def unproved(self) -> list[Node]:
+        """The obligations say nothing of what these compute."""
+        return [node for node in self.graph.nodes if isinstance(node.op, Opaque)]
 
     @property
     def device(self) -> str:
@@ -259,7 +265,8 @@ class Deriving:
 
     def drive(self, node: Node) -> None:
         """A node that no kernel computes needs evidence of another kind."""
-        raise RefutedError(f"nothing shows that {node.op} is computed rightly")
+        if not isinstance(node.op, Opaque):  # which has none: see `Derivation.unproved`
+            raise RefutedError(f"nothing shows that {node.op} is computed rightly")
 
     def degraded(self, node: Node, kernel: Kernel) -> None:
         """A kernel's proof takes an instruction for its meaning, which may hold of reals alone."""

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -15,6 +16,7 @@ from tokitai_verify.cli import matrices
 from tokitai_verify.cli.doctor import examine
 from tokitai_verify.cli.equiv import destinations, facts_of, parsed_ranges
 from tokitai_verify.cli.kernel import prove_kernel
+from tokitai_verify.cli.ops import listing
 from tokitai_verify.cli.report import Facts, Progress, ledger_facts, refuse, report
 from tokitai_verify.cli.rule import judged_file
 from tokitai_verify.compiling import built, proved, reopened
@@ -46,6 +48,9 @@ Threads = Annotated[
 Timeout = Annotated[float, typer.Option(help="The limit on each z3 query, in seconds.")]
 Weighing = Annotated[
     str, typer.Option(help="How the planner weighs costs: balanced, strict or permissive.")
+]
+Unproved = Annotated[
+    bool, typer.Option("--allow-unproved", help="Take opaque ops, which are tested at best.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Matrix = Annotated[Path, typer.Argument(help="A .npy, .csv or Matrix Market (.mtx) file.")]
@@ -99,12 +104,14 @@ def _proved(
     weights: str,
     timeout: float,
     progress: Progress,
+    unproved: bool,
     trust: Path | None = None,
 ) -> Plan:
     effort = Effort(timeout, progress=progress)
     options = Options(
         "cpu" if target is None else target, *settings, effort, Policy(weights_named(weights))
     )
+    options = replace(options, allow_unproved=unproved)
     return proved(program, options, keep_target=target is None, trust=trust)
 
 
@@ -128,6 +135,7 @@ def run(
     mode: Mode = "reference",
     threads: Threads = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
+    unproved: Unproved = False,
     as_json: Json = False,
 ) -> int:
     """Prove a program, then run it on arrays from files."""
@@ -136,7 +144,7 @@ def run(
         _check_destination(output, [".npz"])
         start = time.perf_counter()
         plan = _proved(
-            program, target, (numerics, threads, mode), weights, timeout, progress, trust
+            program, target, (numerics, threads, mode), weights, timeout, progress, unproved, trust
         )
         files = [split_argument(argument, list(plan.inputs))[1] for argument in inputs or ()]
         _check_destination(output, [".npz"], files)
@@ -178,6 +186,7 @@ def check(
     mode: Mode = "reference",
     threads: Threads = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
+    unproved: Unproved = False,
     as_json: Json = False,
 ) -> int:
     """Prove a program without running it."""
@@ -188,7 +197,9 @@ def check(
             raise InputError("--sign needs --plan, the file to sign")
         if sign:
             signing_key(sign)  # a bad key is reported before the proofs, and not after
-        found = _proved(program, target, (numerics, threads, mode), weights, timeout, progress)
+        found = _proved(
+            program, target, (numerics, threads, mode), weights, timeout, progress, unproved
+        )
         if mode == "research":
             built(found)
         if emit:
@@ -197,7 +208,10 @@ def check(
             found.save(plan, sign=sign)
         written = ", ".join(str(path) for path in (plan, emit) if path)
         facts = ledger_facts(found.ledger) | dict(*found.ledger.runs[-1:])
-        return facts | {"written": written or None, "status": 0 if found.ledger.entries else 3}
+        return facts | {
+            "written": written or None,
+            "status": 0 if facts["verdict"] == "proved" else 3,
+        }
 
     return report(command, as_json)
 
@@ -357,6 +371,18 @@ def equiv(
         return facts_of(result, counterexample)
 
     return report(command, as_json)
+
+
+@app.command()
+def ops(
+    name: Annotated[str | None, typer.Argument(help="Show just this op.")] = None,
+    load: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE.py", help="Run a file that defines ops.")
+    ] = None,
+    as_json: Json = False,
+) -> int:
+    """List the ops, with those of the plug-ins."""
+    return report(lambda progress: listing(name, load or ()), as_json)
 
 
 @app.command()

@@ -64,12 +64,13 @@ class Progress:
 def ledger_facts(ledger: Ledger) -> Facts:
     counts = [{"kind": k, "prover": p, "count": n} for (k, p), n in ledger.counts().items()]
     return {
-        "verdict": "proved" if ledger.entries else "unknown",
+        "verdict": "proved" if ledger.entries and not ledger.unproved else "unknown",
         "claim": ledger.claim,
         "numerics": ledger.numerics,
         "obligations": counts,
         "cached": sum(entry.cached for entry in ledger.entries),
         "rewrites": [asdict(step) for step in ledger.rewrites],
+        "unproved": list(ledger.unproved),
         "trusted": list(ledger.trusted),
         "device": ledger.device or None,
         "degradations": list(ledger.degradations),
@@ -87,7 +88,8 @@ def _show(facts: Facts) -> None:
             print(f"  {row['kind']:<12}{row['count']:>5}  {row['prover']}")
         lines["cached"] = total and f"{facts['cached']} of {total} proofs"
         lines["rewrites"] = ", ".join(dict.fromkeys(step["rule"] for step in facts["rewrites"]))
-        lines |= {name: "; ".join(facts[name]) for name in ("trusted", "degradations", "fallbacks")}
+        listed = ("unproved", "trusted", "degradations", "fallbacks")
+        lines |= {name: "; ".join(facts[name]) for name in listed}
     lines["seconds"] = ", ".join(f"{name} {value:.3g}" for name, value in facts["seconds"].items())
     if "cross_check" in facts:
         lines["cross_check"] = (facts["cross_check"] or {}).get("summary", "not made")

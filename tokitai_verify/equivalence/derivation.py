@@ -54,6 +54,8 @@ class _Inexact:
 
     def follow(self, node: Node, *, accepted: bool) -> None:
         reached = any(self.comparison.of[SECOND, arg] in self.values for arg in node.args)
+        if reached and node.op.locality == "opaque":
+            self.refuse(node)
         if reached and node.op.locality == "pointwise":
             own = self.draft.operand(node.name, [node.name])
             if _jumps(own.at(axes(len(own.type.shape)))):

@@ -18,6 +18,7 @@ from tokitai_verify.equivalence.pieces import (
     Witness,
 )
 from tokitai_verify.errors import RefutedError
+from tokitai_verify.graph.custom import Opaque
 from tokitai_verify.graph.graph import Node
 from tokitai_verify.graph.indexing import Indices
 from tokitai_verify.graph.leaves import Constant, Input
@@ -94,7 +95,9 @@ class _Pass:
 
     def _guard(self, node: Node, number: int) -> None:
         reason = "only the second program has this size, which depends on data"
-        if isinstance(node.op, Indices):
+        if isinstance(node.op, Opaque):
+            reason = f"the first program does not apply {node.op} to values that are shown equal"
+        elif isinstance(node.op, Indices):
             alike = (self.comparison.of[FIRST, name] for name in self.likeness.to(node.name))
             for other in dict.fromkeys(n for n in alike if self.values[n].op == node.op):
                 if not self._equal(node, other, needed=False):

@@ -9,13 +9,22 @@ import numpy as np
 from onnx import helper
 
 from tokitai_verify.algebra.domains import NATIVE, TensorType
-from tokitai_verify.algebra.expr import ZERO
+from tokitai_verify.algebra.expr import ONE, ZERO, App, Expr, flatten
 from tokitai_verify.algebra.types import from_bits, is_float, is_foreign
 from tokitai_verify.algebra.viewed import underlying
 from tokitai_verify.equivalence import onnx_functions as scalar
 from tokitai_verify.equivalence.onnx_writer import Value, Writer
 from tokitai_verify.errors import InputError
-from tokitai_verify.graph import indexing, leaves, moves, pointwise, products, reductions, views
+from tokitai_verify.graph import (
+    indexing,
+    leaves,
+    moves,
+    pointwise,
+    products,
+    reductions,
+    staged,
+    views,
+)
 from tokitai_verify.graph.group import Group
 from tokitai_verify.graph.op import Op, put
 
@@ -96,6 +105,25 @@ def _windows(w: Writer, use: Use) -> Value:
     places = w.node("Add", w.node("Unsqueeze", starts, [1]), np.arange(op.size) * op.dilation)
     order = [*(axis for axis in range(rank) if axis != op.axis + 1), op.axis + 1]
     return _transposed(w, _moved(w, "Gather", use.args, places, axis=op.axis), order)
+
+
+def _reindex(w: Writer, use: Use) -> Value:
+    """A gather from the flattened operand. No subscript divides a negative number."""
+    shape, axis_of = use.result.shape, staged.by_counter(range(len(use.result.shape)))
+
+    def value(node: Expr) -> Value:
+        if node.free.isdisjoint(axis_of):
+            return w.scalar(node)
+        if isinstance(node, App):
+            return w.node(node.op.title(), *map(value, node.args))
+        axis = axis_of[str(node.head())]
+        counts = w.node("Range", w.scalar(ZERO), w.scalar(shape[axis]), 1)
+        return w.node(
+            "Reshape", counts, w.sizes(shape[axis], *[ONE] * len(shape[axis + 1 :])), allowzero=1
+        )
+
+    offsets = w.node("Expand", value(flatten(use.op.places, use.types[0].shape)), w.sizes(*shape))
+    return _moved(w, "Gather", [_moved(w, "Reshape", use.args, w.constant([-1]))], offsets)
 
 
 def _scatter(w: Writer, use: Use) -> Value:
@@ -195,6 +223,7 @@ ROWS: dict[type[Op], Row] = {
     moves.Pad: _pad,
     moves.Windows: _windows,
     pointwise.Detach: _same,
+    staged.Reindex: _reindex,
     indexing.Indices: _same,
     indexing.Bind: _same,
     indexing.Gather: lambda w, use: _moved(

@@ -9,6 +9,7 @@ from typing import Any
 from tokitai_verify.algebra.domains import NUMERICS
 from tokitai_verify.algebra.expr import Const, Expr, Var, substitute, unused
 from tokitai_verify.algebra.shapes import Size, normal
+from tokitai_verify.algebra.types import INDEX
 from tokitai_verify.compiling import is_saved_plan
 from tokitai_verify.equivalence.ranges import Range, checked_ranges
 from tokitai_verify.errors import InputError, RefutedError
@@ -58,7 +59,9 @@ def resized_op(op: Op, values: Mapping[str, Expr]) -> Op:
         if isinstance(value, tuple):
             return tuple(map(changed, value))
         if isinstance(value, Expr) and not value.free.isdisjoint(values):
-            return normal(substitute(value, values))
+            new = substitute(value, values)
+            is_axis = new.type == INDEX and all(name.startswith("$") for name in new.free)
+            return normal(new) if is_axis else new
         return value
 
     if isinstance(op, Bind) and isinstance(var := values.get(op.var.name), Var):

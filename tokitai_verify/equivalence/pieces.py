@@ -35,6 +35,7 @@ from tokitai_verify.checker.claims import Claim, defined, holds
 from tokitai_verify.checker.lemmas import UNBOUNDED, Lemma, is_bounded, may_overflow
 from tokitai_verify.checker.obligation import Query, require
 from tokitai_verify.equivalence.pair import Pair, resized
+from tokitai_verify.graph.custom import Opaque
 from tokitai_verify.graph.graph import Graph, Node, axes
 from tokitai_verify.graph.indexing import Bind, Indices
 from tokitai_verify.graph.leaves import Constant, Input
@@ -180,6 +181,8 @@ class Comparison:
         if isinstance(value.op, Constant):
             array = self.arrays[value.op.digest]
             partial = unbounded = bool(value.type.domain.rounding) and not np.isfinite(array).all()
+        elif isinstance(value.op, Opaque):
+            partial, unbounded = True, bool(value.type.domain.rounding)
         elif self.unfolds(number := len(self.values) - 1):
             element = self._operand(number, frozenset({number})).at(axes(len(value.type.shape)))
             partial |= not (is_true(defined(element, frozenset())) and is_bounded(element))
@@ -303,7 +306,7 @@ class Comparison:
     def is_guarded(self, number: int) -> bool:
         """Whether it has no guard, or one that is the first program's too, or is shown to pass."""
         value = self.values[number]
-        guards = value.node.demands or isinstance(value.op, Bind)
+        guards = value.node.demands or isinstance(value.op, Bind | Opaque)
         return not guards or value.side == FIRST or number in self._in_bounds
 
     def output(self, side: int, label: str) -> int:

@@ -21,6 +21,7 @@ from tokitai_verify.algebra.viewed import COMPLEX, Viewed
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.lengths import Axes, Length, axis_of, position, positions, spread
 from tokitai_verify.frontend.subscripts import subscripted
+from tokitai_verify.graph.custom import unmarked
 from tokitai_verify.graph.graph import Draft, Graph, Model, Node, RuleUse, array_digest
 from tokitai_verify.graph.indexing import Bind
 from tokitai_verify.graph.leaves import Constant, Fill, Input, Iota, Measure
@@ -42,6 +43,8 @@ class Builder:
     """The class of tensors for each kind of viewed domain. `composites.py` builds on this file."""
     compares = False
     """Whether symbolic sizes may be compared, as in a rule's side conditions."""
+    marks = True
+    """Whether a user's op leaves a `Called` node, which only `finish` takes out."""
 
     def __init__(self, span: Callable[[], str]) -> None:
         self.span, self.draft, self.open = span, Draft(), True
@@ -129,8 +132,8 @@ class Builder:
         named = tuple((label, tensor._packed()._name) for label, tensor in outputs.items())
         self.open = False
         nodes = tuple(self.draft.nodes.values())
-        graph = Graph(tuple(self.sizes.values()), nodes, named, tuple(self.uses))
-        return Model(graph, self.constants)
+        graph, marks = unmarked(Graph(tuple(self.sizes.values()), nodes, named, tuple(self.uses)))
+        return Model(graph, self.constants, marks)
 
 
 def _is_frozen(array: np.ndarray) -> bool:
@@ -299,6 +302,9 @@ class Tensor:
         return self._lift(other) @ self
 
     def __getitem__(self, key: Any) -> Tensor:
+        for each in (keys := key if isinstance(key, tuple) else (key,)):
+            if hasattr(each, "_read"):  # an index of `tv.stage`
+                return each._read(self, keys)  # type: ignore[no-any-return]
         slices, shape = subscripted(self._type.shape, key, self._builder.normal)
         result = self
         for op in slices:

@@ -159,6 +159,8 @@ class Model:
 
     graph: Graph
     constants: Mapping[str, np.ndarray]
+    marks: tuple[Node, ...] = ()
+    """The `Called` nodes that were taken out of it. They are never saved."""
 
     def __post_init__(self) -> None:
         self.graph.check_signature()

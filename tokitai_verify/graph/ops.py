@@ -8,13 +8,14 @@ from tokitai_verify.graph import (
     pointwise,
     products,
     reductions,
+    staged,
     views,
 )
 from tokitai_verify.graph.op import Op
 
 OPS = tuple(
     kind
-    for module in (leaves, pointwise, moves, indexing, products, reductions, group, views)
+    for module in (leaves, pointwise, moves, indexing, products, reductions, group, staged, views)
     for name, kind in vars(module).items()
     if isinstance(kind, type) and issubclass(kind, Op) and kind.__module__ == module.__name__
     if not name.startswith("_")

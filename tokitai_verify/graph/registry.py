@@ -6,6 +6,7 @@ A node holds its op itself, so nothing that the checker or a plan does depends o
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from functools import partial
@@ -19,6 +20,8 @@ from tokitai_verify.graph.ops import OPS
 PLUG_INS = "tokitai_verify.ops"
 """The group of entry points. Each names a module that defines ops when it is imported."""
 BUILT_IN = "built in"
+_LOADING = ContextVar("loading", default=False)
+"""A plug-in may look up ops as it is imported."""
 
 Rule = Callable[..., Any]
 """On traced tensors, where `None` is a zero, and a batch is the first axis:
@@ -100,15 +103,14 @@ class Registry(Mapping[str, Registered]):
     @property
     def broken(self) -> dict[str, str]:
         """The plug-ins that failed to load, each with the reason."""
-        if self._broken is None:
-            # No lock is held: Python imports a module once, and a plug-in may look up an op.
-            found = dict(_load_plug_ins())
+        if self._broken is None and not _LOADING.get():
+            found = _load_plug_ins()
             for problem in found.values():
                 if self.strict:
                     raise InputError(problem)
                 warnings.warn(problem, stacklevel=3)
             self._broken = found
-        return dict(self._broken)
+        return dict(self._broken or {})
 
     def _loaded(self) -> dict[str, Registered]:
         _ = self.broken
@@ -128,12 +130,18 @@ class Registry(Mapping[str, Registered]):
         return len(self._loaded())
 
 
-def _load_plug_ins() -> Iterator[tuple[str, str]]:
+def _load_plug_ins() -> dict[str, str]:
+    """It needs no lock, which could deadlock with Python's own: a module is imported only once."""
+    broken = {}
     for point in import_module("importlib.metadata").entry_points(group=PLUG_INS):
+        token = _LOADING.set(True)
         try:
             import_module(point.module)
         except Exception as error:
-            yield point.name, f"the plug-in {point.name} ({point.value}) is broken: {error!r}"
+            broken[point.name] = f"the plug-in {point.name} ({point.value}) is broken: {error!r}"
+        finally:
+            _LOADING.reset(token)
+    return broken
 
 
 REGISTRY = Registry()

@@ -16,6 +16,7 @@ from tokitai_verify.graph.leaves import Fill
 from tokitai_verify.graph.moves import Broadcast, Reshape, Transpose, Windows
 from tokitai_verify.graph.pointwise import Apply, Convert
 from tokitai_verify.graph.products import SoftmaxProduct
+from tokitai_verify.graph.staged import Reindex
 from tokitai_verify.producers.match import Rewriter
 
 MAX_FUSED = 24
@@ -165,6 +166,10 @@ class Fusion:
             return not demand.factor or not self.types[node.name].shape
         if modular and self.types[node.name].domain != self.types[root.name].domain:
             return False
+        # A stage that is read at several places is stored, or each would multiply the work.
+        reads = sum(isinstance(user.op, Reindex) for user in self.users[node.name])
+        if reads > 1 and not self._is_free(node):
+            return False
         folded = self.graph.is_constant(node.name) and not self.graph.is_constant(root.name)
         if (folded and not self._widens(node)) or node.name in self.exits:
             return False
@@ -223,10 +228,25 @@ class Fusion:
                 take(node, demand, wholly)
         return group
 
+    def _note_boundary(self, node: Node) -> None:
+        """What a kernel in the place of an opaque op could have taken in, or been taken into."""
+        before = (self.graph.draft[arg] for arg in dict.fromkeys(node.args))
+        sides = [(each, each) for each in before if self.graph.readers[each.name] == 1]
+        sides += [(each, node) for each in self.users[node.name]]
+        for other, stored in sides:
+            if _locality(other) in ("pointwise", "reindexing", "gather", "reduction"):
+                type = self.types[stored.name]
+                size = 2 * self.graph.chooser.typical(*type.shape) * type.domain.dtype.itemsize
+                reason = f"{node.op} is a boundary, so a {type} is stored and read: {size} bytes"
+                self.graph.chooser.decline(node, f"fuse with {other.op} at {other.span}", reason)
+
     def run(self) -> None:
         """Readers go first, so a node is still as it was written when its turn comes."""
+        for node in self.nodes if self.graph.chooser.explains else ():
+            if node.op.locality == "opaque":
+                self._note_boundary(node)
         for root in reversed(self.nodes):
-            fuses = _locality(root) not in ("given", "view", "scan")
+            fuses = _locality(root) not in ("given", "view", "scan", "driven")
             if fuses and self.graph.readers[root.name] and len(group := self._grown(root)) > 1:
                 self._fuse(group[::-1])
 
@@ -255,4 +275,4 @@ def _is_nonlinear(index: Expr) -> bool:
 
 def _locality(node: Node) -> str:
     """A product whose operand is read from packed weights is a product still."""
-    return node.op.members[0].locality
+    return "driven" if node.op.driven else node.op.members[0].locality

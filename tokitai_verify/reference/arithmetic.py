@@ -44,6 +44,10 @@ class Wrapping:
         """`x`, whose elements hang on `indices`. `spread` takes a mask of those to one of `x`."""
         return x
 
+    def opaque(self, run: Callable[..., Any], args: Sequence[Any], shape: tuple[int, ...]) -> Any:
+        """`run` takes plain arrays, and gives a result and how far a kernel's may lie from it."""
+        return self.given(run(*args)[0])
+
     def mirrored(self, x: Any) -> Any:
         """With the order of the values reversed."""
         return np.negative(x) if self.domain.rounding else np.invert(x)

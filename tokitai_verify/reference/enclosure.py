@@ -211,6 +211,16 @@ class Enclosing:
         value = np.where(spread(doubt), np.nan, x.value) if x.domain.rounding else x.value
         return replace(x, value=value, magnitude=np.where(spread(doubt), np.inf, x.magnitude))
 
+    def opaque(
+        self, run: Callable[..., Any], args: Sequence[Enclosure], shape: tuple[int, ...]
+    ) -> Enclosure:
+        """Nothing says how it magnifies an error, so it is known only where there is none."""
+        known = not any(arg.tolerance().any() for arg in args)
+        result, slack = run(*(x.value for x in args)) if known else (np.zeros(shape), np.nan)
+        if not self.domain.rounding:
+            return _discrete(self.domain, result.astype(self.domain.dtype), not known)
+        return _between(self.domain, (result.astype("f8") - slack, result.astype("f8") + slack))
+
     def mirrored(self, x: Enclosure) -> Enclosure:
         return replace(x, value=self.exact.mirrored(x.value))
 

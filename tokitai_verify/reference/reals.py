@@ -4,7 +4,7 @@ A result that doubles hold exactly stays a point, so that ties of small numbers 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -128,6 +128,17 @@ class Reals:
 
     def plain(self, x: Bounds) -> Any:
         return x.low
+
+    def opaque(
+        self, run: Callable[..., Any], args: Sequence[Bounds], shape: tuple[int, ...]
+    ) -> Bounds:
+        """It is known only at points."""
+        if any((x.state != DEFINED).any() or (x.low != x.high).any() for x in args):
+            return replace(
+                self.given(np.zeros(shape, self.domain.dtype)), state=np.full(shape, DOUBTFUL)
+            )
+        result, slack = run(*(x.low for x in args))
+        return around(result.astype("f8"), slack) if self.domain.rounding else self.given(result)
 
     def placed_by(self, x: Bounds, indices: Bounds, spread: Callable[[Any], Any]) -> Bounds:
         lost = spread(np.asarray(indices.state != DEFINED))

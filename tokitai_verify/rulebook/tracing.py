@@ -36,7 +36,7 @@ class _Excluded(Exception):
 class Sides(Builder):
     """A rule's two sides, and its side conditions."""
 
-    compares = True
+    compares, marks = True, False
     left: str
     right: str
 

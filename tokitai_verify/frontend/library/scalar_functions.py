@@ -26,6 +26,7 @@ def _group(name: str, f: Callable[..., Any], domains: Sequence[Domain], outer: B
         if isinstance(domain, Viewed):
             raise InputError(f"{name} does not take {domain}; give it real numbers")
     builder = Builder(outer.span)
+    builder.marks = outer.marks and name == "map"  # the function of `reduce` is stored in its op
     args = [builder.input(str(n), domain[()]) for n, domain in enumerate(domains)]
     try:
         inspect.signature(f).bind(*args)

@@ -4,13 +4,15 @@ from itertools import accumulate
 from typing import Any
 
 from tokitai_verify.algebra.domains import bool_
-from tokitai_verify.algebra.expr import ZERO
+from tokitai_verify.algebra.expr import ZERO, substitute
 from tokitai_verify.frontend.lengths import axis_of
 from tokitai_verify.frontend.library import flip, maximum, minimum, where
 from tokitai_verify.frontend.tensor import Tensor
+from tokitai_verify.graph.graph import axes
 from tokitai_verify.graph.indexing import GatherElements
 from tokitai_verify.graph.moves import Broadcast, Concat, Pad, Reshape, Slice, Transpose, Windows
 from tokitai_verify.graph.registry import REGISTRY
+from tokitai_verify.graph.staged import Reindex, by_counter
 from tokitai_verify.transforms.rules.common import (
     Args,
     Batched,
@@ -99,6 +101,19 @@ def _broadcast_vmap(op: Broadcast, args: Args, batched: Batched) -> Tensor:
     return applied(Broadcast((x._type.shape[0], *op.shape)), x)
 
 
+def _reindex_vjp(op: Reindex, args: Args, out: Tensor, g: Tensor) -> Given:
+    x, flat = args[0], args[0].flatten()
+    offsets = applied(op, places(flat, 0).reshape(x.shape))
+    return [summed_at(flat, offsets.flatten(), g.flatten(), 0).reshape(x.shape)]
+
+
+def _reindex_vmap(op: Reindex, args: Args, batched: Batched) -> Tensor:
+    first, *rest = axes(len(op.shape) + 1)
+    shifted = (substitute(place, by_counter(rest)) for place in op.places)
+    return applied(Reindex((args[0]._type.shape[0], *op.shape), (first, *shifted)), *args)
+
+
+REGISTRY.teach(Reindex, jvp=linear, vjp=_reindex_vjp, vmap=_reindex_vmap)
 REGISTRY.teach(
     Broadcast, vjp=lambda op, args, out, g: [unbroadcast(g, args[0])], vmap=_broadcast_vmap
 )
