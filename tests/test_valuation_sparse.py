@@ -7,7 +7,7 @@ import pytest
 from support import integers
 
 import tokitai_verify as tv
-from tokitai_verify.padic import sparsity
+from tokitai_verify.producers import strata
 
 DIGITS = 4
 DOMAIN, MODULUS = tv.Zp(3, DIGITS), 3**DIGITS
@@ -15,9 +15,9 @@ DOMAIN, MODULUS = tv.Zp(3, DIGITS), 3**DIGITS
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(sparsity, "_TILE", 4)
-    monkeypatch.setitem(sparsity._NANOSECONDS, "block", 0.0)
-    monkeypatch.setitem(sparsity._NANOSECONDS, "term", 100.0)
+    monkeypatch.setattr(strata, "_TILE", 4)
+    monkeypatch.setitem(strata._NANOSECONDS, "stratum", 0.0)
+    monkeypatch.setitem(strata._NANOSECONDS, "term", 100.0)
 
 
 def tiled(rows, columns, seed, p=3, digits=DIGITS):
@@ -58,7 +58,7 @@ def test_only_the_digits_that_matter_are_computed(p, digits):
 
 
 def test_a_unit_that_the_samples_miss_is_found(monkeypatch):
-    monkeypatch.setattr(sparsity, "_TILE", 64)
+    monkeypatch.setattr(strata, "_TILE", 64)
     a = np.zeros((64, 64), int)
     a[37, 11] = 2
     assert (tv.valuation_sparse_matmul(a, a.T, domain=DOMAIN)[0] == a @ a.T).all()
@@ -91,7 +91,7 @@ def test_a_false_certificate_is_refuted_and_licenses_no_product(forged, phrase, 
     certificate = forged(tv.valuation_sparse_matmul(a, b, domain=DOMAIN)[1])
     with pytest.raises(tv.RefutedError, match=phrase):
         certificate.verify(a, b)
-    monkeypatch.setattr(sparsity, "propose", lambda *args, **options: certificate)
+    monkeypatch.setattr(strata, "propose", lambda *args, **options: certificate)
     with pytest.raises(tv.RefutedError, match=phrase):
         tv.valuation_sparse_matmul(a, b, domain=DOMAIN)
 

@@ -22,6 +22,11 @@ class Admitted:
     derivation: Derivation
     ledger: Ledger
 
+    def parts(self) -> dict[str, "Admitted"]:
+        """The programs that its drivers call. Their obligations were among its own."""
+        parts = self.derivation.parts.items()
+        return {name: Admitted(Model(graph, {}), own, self.ledger) for name, (graph, own) in parts}
+
 
 Explain = Callable[[Counterexample, Model, Derivation, str], TokitaiError]
 

@@ -1,6 +1,8 @@
 """Arrays in, array out: the public linear algebra, in any domain."""
 
 from collections.abc import Callable
+from dataclasses import fields
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,19 +10,21 @@ import numpy as np
 from tokitai_verify.algebra.arrays import as_array, in_domain, is_integral
 from tokitai_verify.algebra.domains import NATIVE, Domain, bf16, f32, i32, i64
 from tokitai_verify.algebra.exact import PadicDomain, boolean
+from tokitai_verify.algebra.facts import LAYERED
 from tokitai_verify.algebra.types import is_bfloat
 from tokitai_verify.algebra.viewed import Viewed
 from tokitai_verify.eager import Engine, engine_for, implied, product_shape
-from tokitai_verify.errors import InputError, RefutedError
+from tokitai_verify.errors import InputError
 from tokitai_verify.exact import linalg
 from tokitai_verify.exact.products import product
 from tokitai_verify.exact.rings import Ring, ring_of
 from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.padic import linalg as padic
-from tokitai_verify.padic import sparsity
 from tokitai_verify.padic.array import Padic, balls_of, held
 from tokitai_verify.padic.balls import Balls
 from tokitai_verify.padic.certificate import ValuationCertificate, centres, known_digits
+from tokitai_verify.producers import strata
+from tokitai_verify.runtime.strata import layered_product
 
 
 class Pluq(NamedTuple):
@@ -46,7 +50,7 @@ def _as_residues(domain: PadicDomain, *operands: Any) -> Domain | None:
     plain = not domain.is_field and all(
         not isinstance(x, Padic) and is_integral(as_array(x, "an operand")) for x in operands
     )
-    return padic.residue_ring(domain) if plain else None
+    return domain.ring() if plain else None
 
 
 def _native(a: np.ndarray, b: np.ndarray) -> tuple[Domain, np.dtype[Any]]:
@@ -76,7 +80,7 @@ def multiplied(a: Any, b: Any, domain: Domain | None, engine: Engine) -> Any:
         raise InputError(f"{domain} is multiplied inside a program; compile one that has a @ b")
     if engine.takes_on_device(a, b):
         if isinstance(domain, PadicDomain) and not domain.is_field:
-            domain = padic.residue_ring(domain)
+            domain = domain.ring()
         return engine.on_device(a, b, domain)
     if isinstance(domain, PadicDomain):
         if (ring := _as_residues(domain, a, b)) is None:
@@ -141,12 +145,14 @@ def valuation_sparse_matmul(
     left, right = centres(a, domain, "a"), centres(b, domain, "b")
     product_shape(left.shape, right.shape)
     precisions = known_digits(a, b, domain, engine)
-    try:
-        certificate = sparsity.propose(left, right, domain, precisions, scan=False)
-        result = certificate._product(left, right, engine)
-    except RefutedError:
-        certificate = sparsity.propose(left, right, domain, precisions, scan=True)
-        result = certificate._product(left, right, engine)
+    engine.rely_on(LAYERED)
+    result = np.empty((len(left), right.shape[1]), left.dtype)
+    propose = partial(
+        strata.propose, domain, strata.digits_for(domain), engine.options.policy.weights
+    )
+    used = layered_product(left, right, result, propose, partial(product, engine=engine))
+    tables = {each.name: getattr(used, each.name) for each in fields(used)}
+    certificate = ValuationCertificate(**tables, precisions=precisions)
     if precisions is None:
         return result, certificate
     return held(

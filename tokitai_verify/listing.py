@@ -81,6 +81,9 @@ def _plan(derivation: Derivation, entries: Mapping[int, str]) -> Iterator[str]:
                 yield "  " * (len(ways) > 1) + call
         declared(node.name, type)
     yield f"return {', '.join(names[name] for _, name in graph.outputs)}"
+    for _, part in derivation.parts.values():
+        yield "For the strata of a layered product:"
+        yield from (f"  {line}" for line in _plan(part, entries))
 
 
 def sources_of(admitted: Admitted, isa: Isa, target: str) -> dict[str, str]:

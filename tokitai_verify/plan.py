@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
@@ -15,18 +15,21 @@ import numpy as np
 from tokitai_verify import modes, unproved
 from tokitai_verify.admission import Admitted, Explain, admit
 from tokitai_verify.algebra.domains import NUMERICS, TensorType
+from tokitai_verify.algebra.layers import Digits
 from tokitai_verify.checker.plan import Derivation
 from tokitai_verify.checker.proposal import Proposal
 from tokitai_verify.diagnosis import explained
 from tokitai_verify.errors import InputError, ToolchainError
 from tokitai_verify.graph.custom import Opaque
 from tokitai_verify.graph.graph import Model, Node, array_digest
+from tokitai_verify.graph.precision import LayeredMatMul, padic_domain
 from tokitai_verify.kernel.collectives import FLUSHING, ROUNDING, SLACK
 from tokitai_verify.kernel.devices import DEVICES
 from tokitai_verify.kernel.text import kernel_text
 from tokitai_verify.ledger import Ledger
 from tokitai_verify.listing import sources_of
 from tokitai_verify.planfile import write_plan
+from tokitai_verify.producers import strata
 from tokitai_verify.producers.choices import DEFAULT, Policy
 from tokitai_verify.provers.discharge import Effort, cores
 from tokitai_verify.reference.evaluate import cross_check, reference
@@ -34,6 +37,7 @@ from tokitai_verify.runtime.executable import Call, Executable
 from tokitai_verify.runtime.gpu.device import any_gpu, open_gpu
 from tokitai_verify.runtime.gpu.executable import GpuExecutable
 from tokitai_verify.runtime.guards import Adopt, Guards
+from tokitai_verify.runtime.strata import driver, in_parts
 from tokitai_verify.runtime.tasks import Driver
 from tokitai_verify.signatures import KeyFile, signing_key
 from tokitai_verify.source import isa
@@ -146,7 +150,17 @@ class Plan:
     def _driver(self, node: Node) -> Driver:
         if isinstance(node.op, Opaque):
             return unproved.driver(node, self._options.numerics, self._options.mode)
-        raise ToolchainError(f"{node.span}: {node.op} has no kernel for this target")
+        op = node.op
+        assert self._admitted and isinstance(op, LayeredMatMul)
+        domain = padic_domain(op, self._admitted.derivation.graph.types[node.name])
+        digits, weights = Digits(domain.digits, op.shifts), self._options.policy.weights
+        propose = partial(strata.propose, domain, digits, weights)
+        return driver(op, propose, lambda *args, threads: self._times(*args, threads))
+
+    @cached_property
+    def _times(self) -> Callable[..., np.ndarray]:
+        assert self._executable and self._admitted
+        return in_parts(self._executable, self._admitted.parts())
 
     @cached_property
     def _executable(self) -> Executable | None:

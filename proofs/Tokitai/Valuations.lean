@@ -112,12 +112,7 @@ theorem valuation_mul (p : Int) (q v w : Nat) (x y : Int) (base : p = q ∧ 1 < 
   rw [Int.mul_assoc, Int.mul_left_comm s, ← Int.mul_assoc, ← Int.pow_add, unit] at more
   exact prime.dvd_mul (Int.natCast_pos.1 pos) more (mt unit.2 hx.2)
 
-/-! ## The valuation-sparse product -/
-
-/-- The valuation-sparse product relies on this to skip a term: it is zero to `N` digits. -/
-theorem sparse_scalar (N : Nat) (p : Int) (v w : Nat) (x y : Int) (hx : ValuationAtLeast p x v)
-    (hy : ValuationAtLeast p y w) (vanishes : N ≤ v + w) : ValuationAtLeast p (x * y) N :=
-  (hx.mul hy).mono vanishes
+/-! ## The layered product -/
 
 /-- The `digits` digits of `x` that follow its first `d`. -/
 def digitsAfter (p : Int) (d digits : Nat) (x : Int) : Int := x / p ^ d % p ^ digits
@@ -141,44 +136,87 @@ theorem mul_by_digitsAfter {p x y : Int} {d e : Nat} (pos : 0 < p) (digits : Nat
     Int.pow_add p d e, Int.mul_assoc, Int.mul_left_comm (y / _), Int.ediv_mul_cancel hy.dvd,
     ← Int.mul_assoc, Int.ediv_mul_cancel hx.dvd]
 
-/-- The valuation-sparse product relies on this: the terms that vanish are skipped, and the others
-are computed to `digits` digits alone. -/
-theorem sparse_dot (K N digits : Nat) (p : Int) (shift : Nat) (a b : Nat → Int)
-    (da db va vb : Nat → Nat) (pos : 0 < p)
+/-- A layered product relies on this. The terms that vanish are skipped. Each other one is computed
+in the stratum of its shift `s`, to the digits that are left, and the strata are summed. -/
+theorem layered_dot (K N : Nat) (p : Int) (a b : Nat → Int) (da db digits shift va vb : Nat → Nat)
+    (pos : 0 < p)
     (ha : ∀ k, k < K → ValuationAtLeast p (a k) (va k))
     (hb : ∀ k, k < K → ValuationAtLeast p (b k) (vb k))
-    (terms : ∀ k, k < K → N ≤ va k + vb k ∨ MayShift (va k) (vb k) (da k) (db k) shift)
-    (precision : shift + digits = N) :
+    (terms : ∀ k, k < K → N ≤ va k + vb k ∨ MayShift (va k) (vb k) (da k) (db k) (shift k))
+    (precision : ∀ s, s < N → s + digits s = N) :
     (∑ k < K, a k * b k) % p ^ N
-      = (∑ k < K, if N ≤ va k + vb k then 0
-          else digitsAfter p (da k) digits (a k) * digitsAfter p (db k) digits (b k))
-        % p ^ digits * p ^ shift := by
-  subst precision
-  rw [emod_pow_mul_pow pos, IntSum.mul_right]
-  refine IntSum.emod_congr fun k hk => ?_
-  by_cases vanishes : shift + digits ≤ va k + vb k
-  · rw [if_pos vanishes, Int.zero_mul, Int.zero_emod]
-    exact sparse_scalar _ p _ _ _ _ (ha k hk) (hb k hk) vanishes
-  · obtain ⟨⟨left, right⟩, rfl⟩ := (terms k hk).resolve_left vanishes
-    rw [if_neg vanishes]
-    exact mul_by_digitsAfter pos digits ((ha k hk).mono left) ((hb k hk).mono right)
+      = (∑ s < N, (∑ k < K, if ¬ N ≤ va k + vb k ∧ shift k = s
+          then digitsAfter p (da k) (digits s) (a k) * digitsAfter p (db k) (digits s) (b k)
+          else 0) % p ^ digits s * p ^ s) % p ^ N := by
+  let own s k := if ¬ N ≤ va k + vb k ∧ shift k = s then a k * b k else 0
+  refine Eq.trans (b := (∑ s < N, ∑ k < K, own s k) % p ^ N) ?_ (IntSum.emod_congr fun s hs => ?_)
+  · rw [sum_exchange IntSum.laws]
+    refine IntSum.emod_congr fun k hk => ?_
+    by_cases vanishes : N ≤ va k + vb k
+    · have none : (∑ s < N, own s k) = ∑ s < N, 0 * own s k :=
+        sum_congr fun s _ => (if_neg fun h => h.1 vanishes).trans (Int.zero_mul _).symm
+      rw [none, ← IntSum.mul_left, Int.zero_mul, Int.zero_emod]
+      exact ((ha k hk).mul (hb k hk)).mono vanishes
+    · obtain ⟨⟨left, right⟩, total⟩ := (terms k hk).resolve_left vanishes
+      have low : shift k < N :=
+        total ▸ Nat.lt_of_le_of_lt (Nat.add_le_add left right) (Nat.lt_of_not_le vanishes)
+      refine congrArg (· % p ^ N) ((sum_single IntSum.laws low fun _ => a k * b k).symm.trans ?_)
+      refine sum_congr fun s _ => ?_
+      by_cases here : s = shift k
+      · exact (if_pos here).trans (if_pos ⟨vanishes, here.symm⟩).symm
+      · exact (if_neg here).trans (if_neg fun h => here h.2.symm).symm
+  · rw [emod_pow_mul_pow pos, precision s hs, Int.emod_emod, IntSum.mul_right]
+    refine IntSum.emod_congr fun k hk => ?_
+    by_cases here : ¬ N ≤ va k + vb k ∧ shift k = s
+    · obtain ⟨⟨left, right⟩, total⟩ := (terms k hk).resolve_left here.1
+      have term := mul_by_digitsAfter pos (digits s) ((ha k hk).mono left) ((hb k hk).mono right)
+      rw [total, here.2, precision s hs] at term
+      simp only [own, if_pos here, term]
+    · simp only [own, if_neg here, Int.zero_mul]
 
-/-- The certificate of a valuation-sparse product relies on this: it is `sparse_dot` for entry
-`(i, j)`, with the valuations and shifts kept for tiles of `T` by `T`. -/
-theorem sparse_matrix (K N T i j : Nat) (p : Int) (a b : Nat → Nat → Int)
-    (digits shift va vb : Nat → Nat → Nat) (da db : Nat → Nat → Nat → Nat) (pos : 0 < p)
-    (ha : ∀ k, k < K → ValuationAtLeast p (a i k) (va (i / T) (k / T)))
-    (hb : ∀ k, k < K → ValuationAtLeast p (b k j) (vb (k / T) (j / T)))
-    (terms : ∀ k, k < K → N ≤ va (i / T) (k / T) + vb (k / T) (j / T) ∨
-      MayShift (va (i / T) (k / T)) (vb (k / T) (j / T))
-        (da (i / T) (k / T) (j / T)) (db (i / T) (k / T) (j / T)) (shift (i / T) (j / T)))
-    (precision : shift (i / T) (j / T) + digits (i / T) (j / T) = N) :
-    (∑ k < K, a i k * b k j) % p ^ N
-      = (∑ k < K, if N ≤ va (i / T) (k / T) + vb (k / T) (j / T) then 0
-          else digitsAfter p (da (i / T) (k / T) (j / T)) (digits (i / T) (j / T)) (a i k)
-            * digitsAfter p (db (i / T) (k / T) (j / T)) (digits (i / T) (j / T)) (b k j))
-        % p ^ digits (i / T) (j / T) * p ^ shift (i / T) (j / T) :=
-  sparse_dot K N _ p _ _ _ _ _ _ _ pos ha hb terms precision
+/-! ## Coarse residues
+
+The rule that truncates early relies on these: an op on residues modulo `m`, taken modulo a divisor
+`q`, is the same op on its operands modulo `q`. -/
+
+theorem coarse_truncate (m q x : Int) (divides : m % q = 0) : x % m % q = x % q :=
+  Int.emod_emod_of_dvd x (Int.dvd_of_emod_eq_zero divides)
+
+theorem coarse_add (m q x y : Int) (divides : m % q = 0) :
+    (x + y) % m % q = (x % q + y % q) % q := by
+  rw [coarse_truncate m q _ divides, Int.add_emod]
+
+theorem coarse_mul (m q x y : Int) (divides : m % q = 0) :
+    x * y % m % q = x % q * (y % q) % q := by
+  rw [coarse_truncate m q _ divides, Int.mul_emod]
+
+theorem coarse_neg (m q x : Int) (divides : m % q = 0) : (m - x) % m % q = (q - x % q) % q := by
+  rw [coarse_truncate m q _ divides, Int.sub_emod m, divides, Int.sub_emod q, Int.emod_self,
+    Int.emod_emod]
+
+theorem coarse_sub (m q x y : Int) (divides : m % q = 0) :
+    (x + (m - y)) % m % q = (x % q + (q - y % q)) % q := by
+  rw [coarse_add m q _ _ divides, ← coarse_truncate m q (m - y) divides, coarse_neg m q y divides,
+    Int.add_emod_emod]
+
+theorem coarse_fold {m q : Int} (K : Nat) {f g : Nat → Int} (divides : m % q = 0)
+    (same : ∀ k, f k % q = g k % q) :
+    fold K 0 (fun k acc => (acc + f k) % m) % q = fold K 0 fun k acc => (acc + g k) % q := by
+  induction K with
+  | zero => exact Int.zero_emod q
+  | succ K ih =>
+    refine (coarse_add m q _ _ divides).trans ?_
+    rw [same, Int.add_emod_emod]
+    exact congrArg (fun acc => (acc + g K) % q) ih
+
+theorem coarse_sum (K : Nat) (m q : Int) (f : Nat → Int) (divides : m % q = 0) :
+    fold K 0 (fun k acc => (acc + f k) % m) % q = fold K 0 fun k acc => (acc + f k % q) % q :=
+  coarse_fold K divides fun _ => (Int.emod_emod ..).symm
+
+theorem coarse_dot (K : Nat) (m q : Int) (a b : Nat → Int) (divides : m % q = 0) :
+    fold K 0 (fun k acc => (acc + a k * b k) % m) % q
+      = fold K 0 fun k acc => (acc + a k % q * (b k % q)) % q :=
+  coarse_fold K divides fun _ => Int.mul_emod ..
 
 /-! ## Precision -/
 

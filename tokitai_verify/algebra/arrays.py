@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.algebra.domains import Domain, f32, f64
-from tokitai_verify.algebra.exact import Semiring
+from tokitai_verify.algebra.exact import PadicDomain, Semiring
 from tokitai_verify.algebra.types import is_foreign
 from tokitai_verify.errors import InputError
 
@@ -41,6 +41,10 @@ def in_domain(values: Any, domain: Domain, what: str) -> np.ndarray:
     An array must have the domain's dtype, for no rounding or wrapping happens unasked. Python
     numbers and lists take the domain. Any integers serve for an exact domain, and are reduced.
     """
+    if domain.size and isinstance(own := getattr(values, "domain", None), PadicDomain):
+        if own != domain:
+            raise InputError(f"{what} is in {own}, not in {domain}")
+        values = values.residue(own.digits)
     array, dtype = as_array(values, what), domain.dtype
     plain = type(values) in (int, float, complex, bool, list, tuple)
     whole = is_integral(array) or (plain and not array.size)

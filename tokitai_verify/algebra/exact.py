@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.algebra import polynomials
-from tokitai_verify.algebra.domains import NATIVE, Contract, Domain
+from tokitai_verify.algebra.domains import NATIVE, Contract, Domain, TensorType
 from tokitai_verify.algebra.expr import App, Const, Expr, apply, transform
 from tokitai_verify.algebra.laws import RING_LAWS, TWIN_LAWS, modular
 from tokitai_verify.algebra.polynomials import Quotient, digits
@@ -223,8 +223,22 @@ class PadicDomain(Domain):
     prime: int
     digits: int
 
+    def ring(self, fewer: int = 0) -> Domain:
+        """The residues that have its digits, or so many fewer."""
+        return prime_power_ring(self.prime, self.digits - fewer)
 
-def _padic(name: str, p: int, digits: int) -> Domain:
+    @cached_property
+    def held(self) -> "PadicDomain":
+        """As a program holds it, if one can: each element is a residue, and has all its digits."""
+        if self.is_field or not (ring := self.ring()).storage:
+            return self
+        return replace(self, storage=ring.storage, contracts=ring.contracts, modulus=ring.modulus)
+
+    def __getitem__(self, shape: Any) -> TensorType:
+        return Domain.__getitem__(self.held, shape)
+
+
+def _padic(name: str, p: int, digits: int) -> PadicDomain:
     p, digits = _whole(p, "p", 2, MAX_FIELD_BITS), _whole(digits, "digits", 1)
     if not is_prime(p):
         raise InputError(f"{name} needs a prime, and {p} is not prime")
@@ -279,7 +293,7 @@ def domain_named(name: str) -> Domain:
             case ("Zmod", int(n)):
                 return Zmod(n)
             case ("Zp" | "Qp" as kind, int(p), int(digits)):
-                return _padic(str(kind), p, digits)
+                return _padic(str(kind), p, digits).held
     except InputError:
         raise
     except ValueError:

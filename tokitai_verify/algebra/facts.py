@@ -4,8 +4,8 @@ A driver discharges its facts before it first runs. Where a formula is named her
 evaluates that same formula. That the rest of a driver does what its fact describes is trusted.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from tokitai_verify.algebra.cochains import two_ways, vertex_of
 from tokitai_verify.algebra.congruences import total
@@ -59,52 +59,35 @@ def may_shift(left: Expr, right: Expr, taken: Expr, other: Expr, shift: Expr) ->
     return (taken <= left) & (other <= right) & equal(taken + other, shift)
 
 
-def _sparse(
-    name: str,
-    a: Callable[[Expr], Expr],
-    b: Callable[[Expr], Expr],
-    numbers: Callable[[str, Expr], Expr],
-    shift: Expr,
-    digits: Expr,
-    counters: tuple[tuple[str, Expr], ...] = (),
-) -> Fact:
-    """Terms that vanish are skipped, and the others are computed to `digits` digits alone."""
+def _layered_dot() -> Fact:
+    """Terms that vanish are skipped. Each other one is computed in the stratum of its shift s,
+    to the N - s digits that are left, and the strata are summed, each moved up by its shift."""
+    va, vb, da, db, shift = (
+        partial(_at, name, type=INDEX) for name in ("va", "vb", "da", "db", "shift")
+    )
 
     def skipped(k: Expr) -> Expr:
-        return vanishes(numbers("va", k), numbers("vb", k), _N)
+        return vanishes(va(k), vb(k), _N)
 
-    def term(k: Expr) -> Expr:
-        left, right = (
-            x(k) // _power(numbers(taken, k)) % _power(digits)
-            for x, taken in ((a, "da"), (b, "db"))
-        )
-        return select(skipped(k), _zero, left * right)
+    def stratum(s: Expr) -> Expr:
+        modulus = _power(_at("digits", s, type=INDEX))
 
-    dense = total("k", _K, lambda k: a(k) * b(k)) % _power(_N)
-    claim = equal(dense, total("k", _K, term) % _power(digits) * _power(shift))
-    va, vb, da, db = (numbers(name, _k) for name in ("va", "vb", "da", "db"))
+        def term(k: Expr) -> Expr:
+            left, right = (_at(x, k) // _power(d(k)) % modulus for x, d in (("a", da), ("b", db)))
+            return select(~skipped(k) & equal(shift(k), s), left * right, _zero)
+
+        return total("k", _K, term) % modulus * _power(s)
+
+    dense = total("k", _K, lambda k: _at("a", k) * _at("b", k))
     conditions = (
         _p > 0,
-        _at_least(a(_k), va),
-        _at_least(b(_k), vb),
-        skipped(_k) | may_shift(va, vb, da, db, shift),
-        equal(shift + digits, _N),
+        _at_least(_at("a", _k), va(_k)),
+        _at_least(_at("b", _k), vb(_k)),
+        skipped(_k) | may_shift(va(_k), vb(_k), da(_k), db(_k), shift(_k)),
+        equal(Var("s") + _at("digits", Var("s"), type=INDEX), _N),
     )
-    return Fact(name, claim, conditions, (*counters, ("k", _K)))
-
-
-def _sparse_matrix() -> Fact:
-    """Valuations are kept for tiles of T by T. It holds of each entry (i, j) of the product."""
-    row, column = _i // Var("T"), _j // Var("T")
-
-    def numbers(name: str, k: Expr) -> Expr:
-        inner = k // Var("T")
-        tile = {"va": (row, inner), "vb": (inner, column)}.get(name, (row, inner, column))
-        return _at(name, *tile, type=INDEX)
-
-    shift, digits = (_at(name, row, column, type=INDEX) for name in ("shift", "digits"))
-    a, b = (lambda k: _at("a", _i, k)), (lambda k: _at("b", k, _j))
-    return _sparse("sparse_matrix", a, b, numbers, shift, digits)
+    claim = equal(dense % _power(_N), total("s", _N, stratum) % _power(_N))
+    return Fact("layered_dot", claim, conditions, (("k", _K), ("s", _N)))
 
 
 def _ball_dot() -> Fact:
@@ -179,22 +162,6 @@ VALUATION_OF_PRODUCT = Fact(
     ),
     (("d", _prime),),
 )
-SPARSE = (
-    Fact(
-        "sparse_scalar",
-        _at_least(_x * _y, _N),
-        (_at_least(_x, _v), _at_least(_y, _w), vanishes(_v, _w, _N)),
-    ),
-    _sparse(
-        "sparse_dot",
-        lambda k: _at("a", k),
-        lambda k: _at("b", k),
-        lambda name, k: _at(name, k, type=INDEX),
-        Var("shift"),
-        Var("digits"),
-    ),
-    _sparse_matrix(),
-)
-BALL_DOT, HENSEL, LIMBS = _ball_dot(), _hensel(), _limbs()
+LAYERED, BALL_DOT, HENSEL, LIMBS = _layered_dot(), _ball_dot(), _hensel(), _limbs()
 FACES_AGREE = _faces_agree()
-FACTS = (ULTRAMETRIC, VALUATION_OF_PRODUCT, *SPARSE, BALL_DOT, HENSEL, LIMBS, FACES_AGREE)
+FACTS = (ULTRAMETRIC, VALUATION_OF_PRODUCT, LAYERED, BALL_DOT, HENSEL, LIMBS, FACES_AGREE)

@@ -14,6 +14,7 @@ from tokitai_verify.algebra.expr import (
     apply,
     equal,
     fold,
+    retype,
     select,
     within,
 )
@@ -213,8 +214,6 @@ _THEOREMS = (
     ),
     COBOUNDARY_SQUARED,
 )
-THEOREMS = {theorem.name: theorem for theorem in (*_THEOREMS, ONLINE_SOFTMAX, *CONGRUENCES)}
-EQUATIONS = LAWS | THEOREMS
 
 
 def modular(node: Expr, modulus: Expr) -> Expr:
@@ -234,9 +233,38 @@ def modular(node: Expr, modulus: Expr) -> Expr:
             return x * y % modulus
         case App("fma", (x, y, z)):
             return (z + x * y) % modulus
+        case App("truncate", (x,)):
+            return x % modulus
         case App("signed", (x,)):
             return signed(x) % modulus
     raise ValueError(f"residues have no operator {node.head()}")
+
+
+def _coarse(name: str, of: Callable[[Callable[[Expr], Expr]], Expr]) -> Equation:
+    """An op on residues mod m, taken mod a divisor q, is the op on its operands mod q."""
+    m, q = Var("m", INTEGER), Var("q", INTEGER)
+
+    def side(modulus: Expr, operand: Callable[[Expr], Expr]) -> Expr:
+        return retype(of(operand), CARRIER, INTEGER, lambda node: modular(node, modulus))
+
+    sides = side(m, lambda x: x) % q, side(q, lambda x: apply("truncate", x))
+    name = f"coarse_{name}"
+    return Equation(name, *sides, name, (), (equal(m % q, 0),), module="Valuations")
+
+
+_COARSE = (
+    _coarse("add", lambda cut: cut(_x) + cut(_y)),
+    _coarse("sub", lambda cut: cut(_x) - cut(_y)),
+    _coarse("mul", lambda cut: cut(_x) * cut(_y)),
+    _coarse("neg", lambda cut: apply("neg", cut(_x))),
+    _coarse("truncate", lambda _: apply("truncate", _x)),
+    _coarse("sum", lambda cut: fold("k", _K, _zero, lambda k, acc: acc + cut(_at("f", k)))),
+    _coarse("dot", lambda cut: _dot("k", _K, lambda k: cut(_a(k)), lambda k: cut(_b(k)))),
+)
+THEOREMS = {
+    theorem.name: theorem for theorem in (*_THEOREMS, ONLINE_SOFTMAX, *CONGRUENCES, *_COARSE)
+}
+EQUATIONS = LAWS | THEOREMS
 
 
 def dot_error(u: Expr, eta: Expr, terms: Expr, magnitude: Expr) -> Expr:

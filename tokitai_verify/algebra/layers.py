@@ -10,9 +10,12 @@ A decomposition proves nothing. Its `owner` is the witness from which the checke
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from tokitai_verify.algebra.expr import ZERO, Expr, minimum
+import numpy as np
+
+from tokitai_verify.algebra.expr import ZERO, Const, Expr, minimum
+from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.text import text
 
 Layer = Literal["memory", "hardware", "precision", "cover"]
@@ -72,3 +75,35 @@ class Tiles(Decomposition):
 
     def length(self, part: Expr) -> Expr:
         return minimum(self.width, self.extent - self.first(part))
+
+
+@dataclass(frozen=True)
+class Digits(Decomposition):
+    """Part n is the digits from `shifts[n]` on. A term goes in the last that holds its first."""
+
+    digits: int
+    shifts: tuple[int, ...]
+    layer = "precision"
+    reconstruction = "sum"
+
+    @property
+    def extent(self) -> Expr:  # type: ignore[override]
+        return Const(self.digits)
+
+    @property
+    def count(self) -> Expr:
+        return Const(len(self.shifts))
+
+    def owners(self, cells: Any) -> Any:
+        return np.searchsorted(self.shifts, cells, "right") - 1
+
+    def owner(self, cell: Expr) -> Expr:
+        return Const(int(self.owners(evaluate(cell, {}))))
+
+    @property
+    def overlap(self) -> Expr:
+        return Const(sum(self.digits - shift for shift in self.shifts[1:]))
+
+    @property
+    def compatibility(self) -> str:
+        return "the digits that a term leaves out are zero"

@@ -1,7 +1,7 @@
 """From a graph and a proposal to what would run, and all that must be proved of it first."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tokitai_verify.algebra.domains import NUMERICS, is_finite
@@ -12,10 +12,11 @@ from tokitai_verify.algebra.expr import (
     Expr,
     equal,
 )
+from tokitai_verify.algebra.facts import LAYERED
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.laws import EQUATIONS
 from tokitai_verify.algebra.shapes import product
-from tokitai_verify.algebra.types import BOOL, INDEX
+from tokitai_verify.algebra.types import BOOL, INDEX, INTEGER
 from tokitai_verify.checker import claims
 from tokitai_verify.checker.block import degradations, kernel_obligations
 from tokitai_verify.checker.equality import equal_by, needed_laws
@@ -23,16 +24,17 @@ from tokitai_verify.checker.infinities import needs_finite, require_total
 from tokitai_verify.checker.kernel import Checker
 from tokitai_verify.checker.lowering import Lowering, Pass, passes
 from tokitai_verify.checker.obligation import Obligation, Query, require
-from tokitai_verify.checker.proposal import Proposal, Rewrite, Variant
+from tokitai_verify.checker.proposal import Part, Proposal, Rewrite, Variant
 from tokitai_verify.checker.scope import Scope
 from tokitai_verify.checker.screens import screens_for
-from tokitai_verify.checker.statements import of_dot_error, of_flattening, of_matrix_error
+from tokitai_verify.checker.statements import of_dot_error, of_fact, of_flattening, of_matrix_error
 from tokitai_verify.checker.uses import claim_of, definedness
 from tokitai_verify.errors import InputError, RefutedError
 from tokitai_verify.graph.custom import Opaque
 from tokitai_verify.graph.graph import Draft, Graph, Node, axes, sizes_of
 from tokitai_verify.graph.indexing import Bind
 from tokitai_verify.graph.moves import Transpose
+from tokitai_verify.graph.precision import LayeredMatMul, product_in
 from tokitai_verify.kernel.ir import Kernel
 
 
@@ -58,6 +60,8 @@ class Derivation:
     steps: tuple[Step, ...]
     obligations: tuple[Obligation, ...]
     screens: tuple[Kernel, ...]
+    parts: Mapping[str, tuple[Graph, "Derivation"]] = field(default_factory=dict)
+    """For each ring in which a driver multiplies, that program and its own derivation."""
 
     def ways(self, name: str, sizes: Mapping[str, int]) -> list[list[Pass]]:
         """The launches of each variant of a node: first those whose `when` holds, in order."""
@@ -94,7 +98,9 @@ class Derivation:
             for each in passes(name, self.graph.types[name], variant)
         )
         in_place = (v.in_place for ways in self.variants.values() for v in ways if v.in_place)
-        return list({id(kernel): kernel for kernel in (*found, *in_place, *self.screens)}.values())
+        called = (kernel for _, part in self.parts.values() for kernel in part.kernels)
+        every = (*found, *in_place, *self.screens, *called)
+        return list({id(kernel): kernel for kernel in every}.values())
 
 
 def derive(source: Graph, proposal: Proposal, numerics: str) -> Derivation:
@@ -124,6 +130,8 @@ def _derive(source: Graph, proposal: Proposal, plan: "Deriving") -> Derivation:
     plan.know(bound := set[str]())
     offered = {launch.node: launch.variants for launch in proposal.launches}
     variants = {}
+    for part in proposal.parts:
+        plan.part(part)
     for node in graph.nodes:
         if node.op.locality == "view":
             plan.view(node)
@@ -142,7 +150,8 @@ def _derive(source: Graph, proposal: Proposal, plan: "Deriving") -> Derivation:
         plan.add("the guards", kernel_obligations(kernel))
         require(not degradations(kernel), "a screen has an inexact instruction")
     obligations = tuple(plan.found.values())
-    derivation = Derivation(graph, variants, tuple(plan.steps), obligations, proposal.screens)
+    steps = tuple(plan.steps)
+    derivation = Derivation(graph, variants, steps, obligations, proposal.screens, plan.parts)
     devices = {kernel.device for kernel in derivation.kernels} - {""}
     screened = [kernel.stages for kernel in proposal.screens if kernel.device]
     require(len(devices) < 2, "it has kernels for two kinds of GPU")
@@ -159,6 +168,7 @@ class Deriving:
         self.found: dict[str, Obligation] = {}
         self.steps: list[Step] = []
         self.checked: set[Hashable] = set()
+        self.parts: dict[str, tuple[Graph, Derivation]] = {}
 
     def know(self, bound: Iterable[str]) -> None:
         """Of the sizes that depend on data, only these may now be named, or assumed guarded."""
@@ -196,6 +206,8 @@ class Deriving:
             claim = claim_of(self.facts, shape, before, after, self.numerics)
             found = claims.obligations("rewrite", text, claim, rewrite.lemmas)
         else:
+            if any(use.context.type == INTEGER for use in rewrite.uses):
+                before, after = represented(before), represented(after)
             found = equal_by(
                 "rewrite", text, self.facts, shape, before, rewrite.uses, after, self.numerics
             )
@@ -265,8 +277,24 @@ class Deriving:
 
     def drive(self, node: Node) -> None:
         """A node that no kernel computes needs evidence of another kind."""
-        if not isinstance(node.op, Opaque):  # which has none: see `Derivation.unproved`
+        if isinstance(node.op, Opaque):  # which has none: see `Derivation.unproved`
+            return
+        if not isinstance(node.op, LayeredMatMul):
             raise RefutedError(f"nothing shows that {node.op} is computed rightly")
+        for ring in node.op.rings(self.draft.types[node.name]):
+            require(ring.name in self.parts, f"no kernel computes {node.name} in {ring}")
+        theorem = Obligation("theorem", LAYERED.theorem, of_fact(LAYERED))
+        digests = self.add(node.span, [theorem])
+        self.steps.append(Step("lower to strata", node.span, (LAYERED.theorem,), (), digests))
+
+    def part(self, part: Part) -> None:
+        """Each call of it is guarded, like that of any plan."""
+        require(not part.proposal.parts, "a part has parts")
+        graph = product_in(part.domain, part.longest)
+        self.parts[part.domain] = graph, (own := derive(graph, part.proposal, "exact"))
+        require(not own.device, "a part runs on a GPU")
+        self.add(f"strata in {part.domain}", own.obligations)
+        self.steps += own.steps
 
     def degraded(self, node: Node, kernel: Kernel) -> None:
         """A kernel's proof takes an instruction for its meaning, which may hold of reals alone."""

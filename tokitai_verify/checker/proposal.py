@@ -80,6 +80,16 @@ class Proposal:
     launches: tuple[Launch, ...]
     screens: tuple[ir.Kernel, ...] = ()
     """For inputs that may lie on a GPU, the kernels of `screens.screen`."""
+    parts: tuple[Part, ...] = ()
+
+
+@dataclass(frozen=True)
+class Part:
+    """A plan for `precision.product_in(domain, longest)`, which a driver calls."""
+
+    domain: str
+    longest: int
+    proposal: Proposal
 
 
 STORED_CLASSES = (
@@ -87,6 +97,6 @@ STORED_CLASSES = (
     *(ir.Load, ir.Owner, ir.Holds, ir.Store, ir.Prefetch, ir.Let, ir.If, ir.Alloc, ir.For),
     *(ir.Loop, ir.Ensure, ir.Together, ir.Barrier, ir.Collective, ir.Axis, ir.Kernel),
     *(Member, Fused, Rewrite, Variant, Temporary, Split, Launch, Proposal, Lemma, Cite, Unfold),
-    RuleUse,
+    *(RuleUse, Part),
 )
 """The names and fields of these classes are the format of saved plans."""

@@ -28,6 +28,7 @@ from tokitai_verify.graph.leaves import Constant, Fill, Input, Iota, Measure
 from tokitai_verify.graph.moves import Broadcast, Reshape, Transpose
 from tokitai_verify.graph.op import Op
 from tokitai_verify.graph.pointwise import Add, Apply, Convert, Mul, Neg, Sub
+from tokitai_verify.graph.precision import Truncate, padic_domain
 from tokitai_verify.graph.products import MatMul
 from tokitai_verify.graph.reductions import ArgMax, ArgMin, CumSum, Max, Min, Prod, Sum
 from tokitai_verify.graph.views import Reinterpret
@@ -223,6 +224,13 @@ class Tensor:
         source = self if domain == self.domain.wide else self.astype(self.domain.wide)
         clamps = bool(saturate) and domain.wide != domain and domain.dtype.itemsize == 1
         return self._apply(Convert(domain.name, clamps), source)
+
+    def residue(self, digits: int = 1) -> Tensor:
+        """P-adic integers modulo p^digits. What they come from is computed to no more digits."""
+        if not isinstance(digits, int | np.integer):
+            raise InputError(f"digits must be a whole number, not {digits!r}")
+        whole = padic_domain("residue", self._type).digits == digits
+        return self if whole else self._apply(Truncate(int(digits)), self)
 
     @property
     def real(self) -> Tensor:

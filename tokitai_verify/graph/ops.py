@@ -6,6 +6,7 @@ from tokitai_verify.graph import (
     leaves,
     moves,
     pointwise,
+    precision,
     products,
     reductions,
     staged,
@@ -15,7 +16,18 @@ from tokitai_verify.graph.op import Op
 
 OPS = tuple(
     kind
-    for module in (leaves, pointwise, moves, indexing, products, reductions, group, staged, views)
+    for module in (
+        leaves,
+        pointwise,
+        moves,
+        indexing,
+        products,
+        precision,
+        reductions,
+        group,
+        staged,
+        views,
+    )
     for name, kind in vars(module).items()
     if isinstance(kind, type) and issubclass(kind, Op) and kind.__module__ == module.__name__
     if not name.startswith("_")

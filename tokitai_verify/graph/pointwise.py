@@ -41,6 +41,7 @@ class _Pointwise(Op):
 
 @dataclass(frozen=True)
 class Add(_Pointwise):
+    precision = "layered"
     arity, operator, laws = 2, "add", ("add_zero", "zero_add")
 
     def reference(self, numbers: Any, args: Sequence[Any], shape: tuple[int, ...]) -> Any:
@@ -49,6 +50,7 @@ class Add(_Pointwise):
 
 @dataclass(frozen=True)
 class Sub(_Pointwise):
+    precision = "layered"
     arity, operator, laws = 2, "sub", ("sub_zero",)
 
     def reference(self, numbers: Any, args: Sequence[Any], shape: tuple[int, ...]) -> Any:
@@ -57,6 +59,7 @@ class Sub(_Pointwise):
 
 @dataclass(frozen=True)
 class Mul(_Pointwise):
+    precision = "layered"
     arity, operator, laws = 2, "mul", ("mul_one", "one_mul")
 
     def reference(self, numbers: Any, args: Sequence[Any], shape: tuple[int, ...]) -> Any:
@@ -65,6 +68,7 @@ class Mul(_Pointwise):
 
 @dataclass(frozen=True)
 class Neg(_Pointwise):
+    precision = "layered"
     operator, laws = "neg", ("neg_neg",)
 
     def reference(self, numbers: Any, args: Sequence[Any], shape: tuple[int, ...]) -> Any:

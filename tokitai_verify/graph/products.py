@@ -22,7 +22,7 @@ class MatMul(Op):
 
     transpose_a: bool = False
     transpose_b: bool = False
-    arity, locality, sums = 2, "contraction", True
+    arity, locality, sums, precision = 2, "contraction", True, "filtered"
     laws = (
         "matmul_assoc",
         "matmul_add",

@@ -60,6 +60,7 @@ class _Reduction(Op):
 
 @dataclass(frozen=True)
 class Sum(_Reduction):
+    precision = "layered"
     ordered, sums, laws = False, True, ("sum_in_lanes", "sum_in_strides", "delayed_reduction")
 
     def define(self, index: Index, args: Sequence[Operand]) -> Expr:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tokitai_verify.algebra.arrays import as_array, each, in_domain
 from tokitai_verify.algebra.domains import Domain
-from tokitai_verify.algebra.exact import QQ, PadicDomain
+from tokitai_verify.algebra.exact import QQ, PadicDomain, prime_power_ring
 from tokitai_verify.algebra.facts import HENSEL
 from tokitai_verify.eager import engine_for
 from tokitai_verify.errors import InputError
@@ -230,16 +230,14 @@ class Padic:
         """The numbers that the known digits spell: integers in Zp, and Fractions in Qp."""
         if self._domain.is_field:
             return np.asarray(self._power(1) * self._balls.unit, object)[()]
-        return self._balls.integers(0, self._domain.digits).astype(
-            linalg.residue_ring(self._domain).dtype
-        )[()]
+        return self._balls.integers(0, self._domain.digits).astype(self._domain.ring().dtype)[()]
 
     def residue(self, digits: int = 1) -> Any:
         """The values modulo p^digits, which must all be integral and known that far."""
         balls, digits = self._balls, _count(digits)
         if (unknown := (balls.valuation < 0) | (balls.precision < digits)).any():
             raise InputError(f"there is no residue modulo {balls.p}^{digits}{balls.place(unknown)}")
-        ring = linalg.residue_ring(self._domain, digits)
+        ring = prime_power_ring(balls.p, digits)
         return np.asarray(balls.integers(0, digits) % ring.modulus).astype(ring.dtype)[()]
 
     def digits(self) -> Any:

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from tokitai_verify.algebra.domains import Domain
-from tokitai_verify.algebra.exact import GF, ZZ, PadicDomain, min_plus, prime_power_ring
+from tokitai_verify.algebra.exact import GF, ZZ, PadicDomain, min_plus
 from tokitai_verify.algebra.facts import BALL_DOT, ULTRAMETRIC, VALUATION_OF_PRODUCT
 from tokitai_verify.eager import Engine, product_shape
 from tokitai_verify.errors import SingularError
@@ -15,10 +14,6 @@ from tokitai_verify.padic.balls import Balls, stripped
 
 _LIFTS_FROM_BITS = 64
 """Past a word, elimination's own steps are slow, so it is done modulo p alone."""
-
-
-def residue_ring(domain: PadicDomain, digits: int | None = None) -> Domain:
-    return prime_power_ring(domain.prime, domain.digits if digits is None else digits)
 
 
 def _least_sums(a: np.ndarray, b: np.ndarray, engine: Engine) -> np.ndarray:
@@ -42,7 +37,7 @@ def matmul(a: Balls, b: Balls, domain: PadicDomain, engine: Engine) -> Balls:
     needed = precision - rows - columns
     digits = int(needed.max(initial=1, where=np.isfinite(needed)))
     left, right = a.integers(rows, digits), b.integers(columns, digits)
-    ring = residue_ring(domain) if digits <= domain.digits else ZZ
+    ring = domain.ring() if digits <= domain.digits else ZZ
     if ring.modulus:
         left, right = (np.asarray(x % ring.modulus).astype(ring.dtype) for x in (left, right))
     total = product(left, right, ring, engine).astype(object)
@@ -71,7 +66,7 @@ def determinant(a: Balls, domain: PadicDomain, engine: Engine) -> Balls:
 
     The whole matrix counts as no more precise than its least precise entry, once balanced.
     """
-    p, ring = a.p, ring_of(residue_ring(domain), engine)
+    p, ring = a.p, ring_of(domain.ring(), engine)
     if any(np.isinf(a.valuation).all(axis).any() for axis in (0, 1)):
         return Balls.around(p, 0, 0, np.inf)
     a, rows, columns = _balanced(a)
@@ -132,7 +127,7 @@ def solve(a: Balls, b: Balls, domain: PadicDomain, engine: Engine) -> Balls:
     If r = 1 - g a is zero mod p at every point of a, then each of those points is invertible, and
     the error of x = g b is z + r z + r r z + ..., where z = g (b - a x).
     """
-    p, ring = a.p, ring_of(residue_ring(domain), engine)
+    p, ring = a.p, ring_of(domain.ring(), engine)
     a, rows, columns = _balanced(a)
     b, centre = b.shifted(-rows), _residues(a, ring, domain.digits)
     lifts = (p**domain.digits).bit_length() > _LIFTS_FROM_BITS

@@ -15,6 +15,7 @@ from tokitai_verify.graph.group import Group, Member
 from tokitai_verify.graph.leaves import Fill
 from tokitai_verify.graph.moves import Broadcast, Reshape, Transpose, Windows
 from tokitai_verify.graph.pointwise import Apply, Convert
+from tokitai_verify.graph.precision import Truncate
 from tokitai_verify.graph.products import SoftmaxProduct
 from tokitai_verify.graph.staged import Reindex
 from tokitai_verify.producers.match import Rewriter
@@ -168,7 +169,7 @@ class Fusion:
             return False
         # A stage that is read at several places is stored, or each would multiply the work.
         reads = sum(isinstance(user.op, Reindex) for user in self.users[node.name])
-        if reads > 1 and not self._is_free(node):
+        if (reads > 1 and not self._is_free(node)) or isinstance(node.op, Truncate):
             return False
         folded = self.graph.is_constant(node.name) and not self.graph.is_constant(root.name)
         if (folded and not self._widens(node)) or node.name in self.exits:

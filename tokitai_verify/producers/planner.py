@@ -7,10 +7,11 @@ from tokitai_verify.algebra.codec import decode, encode
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.laws import EQUATIONS
 from tokitai_verify.checker.equality import contract_of
-from tokitai_verify.checker.proposal import STORED_CLASSES, Launch, Proposal, Rewrite
+from tokitai_verify.checker.proposal import STORED_CLASSES, Launch, Part, Proposal, Rewrite
 from tokitai_verify.checker.screens import screens_for
 from tokitai_verify.graph.graph import Graph, Node
 from tokitai_verify.graph.op import Op
+from tokitai_verify.graph.precision import product_in
 from tokitai_verify.kernel.devices import Device
 from tokitai_verify.producers.choices import DEFAULT, Chooser, Policy
 from tokitai_verify.producers.fusion import Fusion
@@ -19,7 +20,8 @@ from tokitai_verify.producers.gpu.variants import gpu_variants
 from tokitai_verify.producers.in_place import with_in_place
 from tokitai_verify.producers.lowering import lacking
 from tokitai_verify.producers.match import Rewriter
-from tokitai_verify.producers.rules import ALGEBRA, FOR_A_CPU, Rule
+from tokitai_verify.producers.rules import ALGEBRA, FOR_A_CPU, PRECISION, Rule
+from tokitai_verify.producers.rules.precision import parts_of
 from tokitai_verify.producers.variants import variants
 from tokitai_verify.source.isa import PORTABLE, Isa
 from tokitai_verify.storage import Shelf, code_digest, digest
@@ -85,6 +87,7 @@ def plan(
         rewriter.replay(rewrite)
     share(rewriter)
     _exhaust(rewriter, ALGEBRA, numerics)
+    _exhaust(rewriter, PRECISION, numerics)
     _exhaust(rewriter, () if device else FOR_A_CPU, numerics)
     share(rewriter)
     Fusion(rewriter, bool(device)).run()
@@ -99,7 +102,11 @@ def plan(
     computed = (node for node in launched if node.op.locality not in ("given", "view"))
     screens = tuple(spread(stages, device) for stages in screens_for(graph)) if device else ()
     name = (isa or PORTABLE).name
-    return Proposal(name, tuple(rewriter.rewrites), tuple(map(launch, computed)), screens)
+    parts = (
+        Part(ring, longest, plan(product_in(ring, longest), "exact", isa, policy))
+        for ring, longest in parts_of(rewriter).items()
+    )
+    return Proposal(name, (*rewriter.rewrites,), (*map(launch, computed),), screens, (*parts,))
 
 
 def propose(

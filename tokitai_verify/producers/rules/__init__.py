@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tokitai_verify.graph.pointwise import Add, Mul, Sub
 from tokitai_verify.producers.match import Match
-from tokitai_verify.producers.rules import algebra, attention, layout, weights
+from tokitai_verify.producers.rules import algebra, attention, layout, precision, weights
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,10 @@ ALGEBRA = (
     Rule("scale offset", "add_mul", weights.scale_offset),
     Rule("scale weights", "dot_scale", weights.scale_weights),
 )
+PRECISION = (Rule("truncate early", None, precision.truncate_early),)
+"""This runs apart from the others, which may move a restriction the same way."""
 FOR_A_CPU = (
+    Rule("lift by valuation", None, precision.lift_by_valuation),
     Rule("online softmax", "online_softmax", attention.online_softmax),  # scores are never stored
     Rule("pack weights", None, weights.pack_weights),  # once, and not on each call
 )

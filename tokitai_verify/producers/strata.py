@@ -1,0 +1,150 @@
+"""The valuations of a p-adic product's tiles, and its cheapest cut into blocks and strata."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from tokitai_verify.algebra.exact import PadicDomain
+from tokitai_verify.algebra.layers import Digits
+from tokitai_verify.checker.strata import Strata, overstated, pooled
+from tokitai_verify.producers.cost import Amount, Cost, Weights
+
+_TILE, _MOST_TILES, _SAMPLES = 64, 64, 24
+_NANOSECONDS = {"term": 0.0055, "factor": 0.45, "output": 0.5, "copy": 2.0, "stratum": 150_000.0}
+"""For each modulus of a product: a term, a factor, an output. For a stratum: a factor, itself."""
+_WORTH_A_KERNEL = 0.7
+"""A number of digits gets kernels of its own if it costs this share of the next, or less."""
+
+
+def _moduli(prime: int, digits: int) -> float:
+    """How many products of bytes make one to so many digits."""
+    bits = digits * math.log2(prime)
+    return 1 if bits <= 8 else 4 if bits <= 16 else (2 * bits + 10) / 7.8
+
+
+def product_cost(moduli: Amount, rows: Amount, terms: Amount, columns: Amount) -> Cost:
+    price, outputs = _NANOSECONDS, rows * columns
+    each = terms * (outputs * price["term"] + (rows + columns) * price["factor"])
+    return Cost(time=moduli * (each + outputs * price["output"]))
+
+
+def stratum_cost(moduli: Amount, rows: Amount, terms: Amount, columns: Amount) -> Cost:
+    """Its digits are taken out of both factors, and put in their place in the result."""
+    moved = terms * (rows + columns) + rows * columns
+    around = Cost(time=moved * _NANOSECONDS["copy"] + _NANOSECONDS["stratum"])
+    return product_cost(moduli, rows, terms, columns) + around
+
+
+def expected_costs(domain: PadicDomain, rows: int, terms: int, columns: int) -> tuple[Cost, Cost]:
+    """Of the whole product, and of strata. Half the rows are taken to need the fewest digits."""
+    full, least = (
+        _moduli(domain.prime, domain.digits - digits_for(domain).shifts[n]) for n in (0, -1)
+    )
+    halves = (stratum_cost(moduli, rows / 2, terms, columns) for moduli in (full, least))
+    checks = Cost(checks=terms * (rows + columns))
+    return product_cost(full, rows, terms, columns), sum(halves, checks)
+
+
+@lru_cache(64)
+def digits_for(domain: PadicDomain) -> Digits:
+    p, digits = domain.prime, domain.digits
+    filling = (int(bits / math.log2(p)) for bits in (8, 16))
+    kept = [digits]
+    for fewer in sorted({*filling, *(-(-digits * n // 4) for n in (1, 2, 3))}, reverse=True):
+        if fewer and _moduli(p, fewer) <= _WORTH_A_KERNEL * _moduli(p, kept[-1]):
+            kept.append(fewer)
+    return Digits(digits, tuple(digits - fewer for fewer in kept))
+
+
+def _valuations(numbers: np.ndarray, domain: PadicDomain) -> Any:
+    powers = domain.prime ** np.arange(domain.digits + 1).astype(object)
+    return np.searchsorted(powers, np.gcd(numbers.astype(object), powers[-1:]))
+
+
+def _sampled(x: np.ndarray, tile: int, domain: PadicDomain) -> np.ndarray:
+    """Each tile's valuation, going by a few of its entries, so it may be too high."""
+    offsets = np.random.default_rng(0).integers(tile, size=(2, _SAMPLES))
+    # Where valuations are graded, the least lie in a corner.
+    offsets[:, :6] = np.array([[0, 0, 1, 0, -1, -1], [0, 1, 0, -1, 0, -1]]) % tile
+    rows, columns = (
+        np.minimum(np.arange(0, length, tile)[:, None] + within, length - 1)
+        for length, within in zip(x.shape, offsets, strict=True)
+    )
+    samples = x[rows[:, None], columns]
+    found = np.zeros(samples.shape[:2], np.int64)
+    doubtful = (
+        ~(samples[..., :4] % domain.prime != 0).any(-1) if domain.digits > 1 else ~samples.any(-1)
+    )
+    found[doubtful] = _valuations(np.gcd.reduce(samples[doubtful], -1), domain)
+    return found
+
+
+def _exactly(x: np.ndarray, tile: int, domain: PadicDomain) -> np.ndarray:
+    found = _sampled(x, tile, domain)
+    for i, j in overstated(x, found, tile, domain):
+        part = x[i * tile : (i + 1) * tile, j * tile : (j + 1) * tile]
+        found[i, j] = _valuations(np.gcd.reduce(part, None, keepdims=True), domain).item()
+    return found
+
+
+def _groupings(valuations: np.ndarray) -> Iterator[np.ndarray]:
+    """Ways to group these rows: all as one, by their least valuations, and in runs."""
+    count = len(valuations)
+    yield np.zeros(count, np.int64)
+    if (valuations != valuations[:1]).any():
+        yield np.unique(valuations.min(1), return_inverse=True)[1]
+        for halvings in range(1, count.bit_length() + 1):
+            if (size := -(-count // 2**halvings)) < -(-count // 2 ** (halvings - 1)):
+                yield np.arange(count) // size
+
+
+class _Prices:
+    """Of a block, for each choice of the parts that it computes. The full one is always there."""
+
+    def __init__(self, prime: int, digits: Digits, tile: int, weights: Weights) -> None:
+        self.digits, self.tile, self.weights = digits, tile, weights
+        parts = np.arange(len(digits.shifts))
+        chosen = np.array([(1, *rest) for rest in product((0, 1), repeat=len(parts) - 1)])
+        self.served = np.maximum.accumulate(chosen * parts, 1)
+        """For each choice, the part in which the terms of each part are computed."""
+        self.moved = (self.served.T[:, :, None] == parts).reshape(len(parts), -1) * 1.0
+        self.moduli = np.array([_moduli(prime, digits.digits - s) for s in digits.shifts])
+
+    def __call__(self, sums: np.ndarray, heights: Any, widths: Any) -> tuple[float, np.ndarray]:
+        """The least time of blocks whose terms have these valuations, and the shifts for it."""
+        parts, count = self.digits.owners(sums), len(self.moduli)
+        live = (sums < self.digits.digits) * self.tile
+        own = np.stack([((parts == n) * live).sum(1) for n in range(count)], -1)
+        terms = (own @ self.moved).reshape(*own.shape[:2], *self.served.shape)
+        cost = stratum_cost(self.moduli, heights[:, None, None, None], terms, widths[:, None, None])
+        times = (self.weights.of(cost) * (terms > 0)).sum(-1)
+        served = self.served[times.argmin(-1)[:, None], parts]
+        return float(times.min(-1).sum()), np.array(self.digits.shifts)[served]
+
+
+def propose(
+    domain: PadicDomain, digits: Digits, weights: Weights, a: np.ndarray, b: np.ndarray, scan: bool
+) -> Strata:
+    """Without `scan`, valuations come from samples, and the checker may refuse them."""
+    shape = (*a.shape, b.shape[1])
+    tile = _TILE * max(1, -(-max(shape) // (_TILE * _MOST_TILES)))
+    left, right = ((_exactly if scan else _sampled)(x, tile, domain) for x in (a, b))
+    prices, found = _Prices(domain.prime, digits, tile, weights), list[tuple[float, Strata]]()
+
+    def cuts(valuations: np.ndarray, length: int) -> list[tuple[np.ndarray, np.ndarray, Any]]:
+        lengths = np.minimum(tile, length - np.arange(0, length, tile))
+        return [(g, pooled(valuations, g), np.bincount(g, lengths)) for g in _groupings(valuations)]
+
+    for mine, other in ((left * 0, right * 0), (left, right))[: 1 + (left.any() or right.any())]:
+        for (rows, down, heights), (columns, across, widths) in product(
+            cuts(mine, shape[0]), cuts(other.T, shape[2])
+        ):
+            time, shifts = prices(down[:, :, None] + across.T, heights, widths)
+            # Valuations that save next to nothing are not worth claiming and checking.
+            strata = Strata(domain, shape, tile, mine, other, rows, columns, shifts)
+            found.append((time if found else 0.9 * time, strata))
+    return min(found, key=lambda pair: pair[0])[1]
