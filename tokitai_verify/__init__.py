@@ -120,7 +120,9 @@ if TYPE_CHECKING:
     from tokitai_verify.equivalence.testing import Differential, differential
     from tokitai_verify.equivalence.verdict import Equivalence, equiv
     from tokitai_verify.frontend.custom import CustomOp, op, opaque
+    from tokitai_verify.frontend.library.sparse import sparse_matmul
     from tokitai_verify.frontend.library.staging import stage
+    from tokitai_verify.sparse.matrix import Matrix
     from tokitai_verify.transforms import grad, jvp, stop_gradient, value_and_grad, vjp, vmap
 else:
 
@@ -138,6 +140,8 @@ _LAZY = {
     "transforms": ("grad", "jvp", "stop_gradient", "value_and_grad", "vjp", "vmap"),
     "frontend.custom": ("CustomOp", "op", "opaque"),
     "frontend.library.staging": ("stage",),
+    "frontend.library.sparse": ("sparse_matmul",),
+    "sparse.matrix": ("Matrix",),
 }
 """These are imported on first use, so that a program does not wait for what it has no need of."""
 
@@ -153,6 +157,7 @@ __all__ = [
     "Equivalence",
     "InputError",
     "Ledger",
+    "Matrix",
     "Padic",
     "Permutation",
     "Plan",
@@ -256,6 +261,7 @@ __all__ = [
     "sin",
     "softmax",
     "solve",
+    "sparse_matmul",
     "split",
     "sqrt",
     "square",

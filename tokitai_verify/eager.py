@@ -19,6 +19,7 @@ from tokitai_verify.compiling import built, device_for, proved
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.tensor import Builder, widened
 from tokitai_verify.frontend.tracer import Program
+from tokitai_verify.graph.graph import Model
 from tokitai_verify.graph.products import MatMul, SignedMatMul
 from tokitai_verify.kernel.devices import Device
 from tokitai_verify.ledger import Ledger
@@ -97,7 +98,10 @@ class Engine:
             )
         op = (SignedMatMul if signed else MatMul)(a[1], b[1])
         product = widened(partial(builder.add, op), *operands)
-        program = Program(self.matmul, builder.finish({"product": product}))
+        return self.compiled(builder.finish({"product": product}), scale)
+
+    def compiled(self, model: Model, scale: str | None = None) -> Plan:
+        program = Program(self.matmul, model)
         policy = replace(self.options.policy, way=scale)
         plan = built(proved(program, replace(self.options, policy=policy)))
         self._ledgers[plan.ledger.program, scale] = plan.ledger

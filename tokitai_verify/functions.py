@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokitai_verify.algebra.arrays import as_array, in_domain, is_integral
+from tokitai_verify.algebra.arrays import as_array, in_domain, is_integral, is_scipy
 from tokitai_verify.algebra.domains import NATIVE, Domain, bf16, f32, i32, i64
 from tokitai_verify.algebra.exact import PadicDomain, boolean
 from tokitai_verify.algebra.facts import LAYERED
@@ -36,11 +36,17 @@ class Pluq(NamedTuple):
     columns: np.ndarray
 
 
+def _is_matrix(x: Any) -> bool:
+    """Whether it is a `Matrix` or SciPy's. What handles those is imported only then."""
+    return hasattr(x, "to_scipy") or is_scipy(x)
+
+
 def _domain_of(domain: Any, *operands: Any) -> Domain | None:
     if domain is not None and not isinstance(domain, Domain):
         raise InputError(f"domain must be one such as tv.f32 or tv.GF(7), not {domain!r}")
     for x in operands:
-        if isinstance(x, Padic) and (domain := domain or x.domain) != x.domain:
+        has_one = isinstance(x, Padic) or hasattr(x, "to_scipy")
+        if has_one and (domain := domain or x.domain) != x.domain:
             raise InputError(f"an operand is in {x.domain}, not in {domain}")
     return domain
 
@@ -121,6 +127,10 @@ def matmul(
     if domain is None and _plain(a) and _plain(b) and a.dtype is b.dtype and a.shape[1] == len(b):
         return engine.plan(implied(a.dtype)).run({"a": a, "b": b})["product"]
     domain = _domain_of(domain, a, b)
+    if _is_matrix(a) or _is_matrix(b):
+        from tokitai_verify.sparse import operands
+
+        return operands.multiplied(a, b, domain, engine)
     if isinstance(a, Tensor) or isinstance(b, Tensor):
         result = a @ b
         if domain not in (None, result.domain):
@@ -174,14 +184,26 @@ def _check_matrix(shape: tuple[int, ...], square: bool) -> None:
         raise InputError(f"a must be a {'square ' * square}matrix, and has shape {list(shape)}")
 
 
-def _matrix(
-    what: str, a: Any, domain: Any, engine: Engine, square: bool = False
-) -> tuple[Ring, np.ndarray]:
+def _decidable(what: str, a: Any, domain: Any) -> Domain:
     if isinstance(domain := _exact(what, domain, a), PadicDomain):
         raise InputError(
             f"{what} is not defined in {domain}: no finite precision shows that a number is zero"
         )
-    array = in_domain(a, domain, "a")
+    return domain
+
+
+def _dense(x: Any, domain: Domain, what: str) -> np.ndarray:
+    if not _is_matrix(x):
+        return in_domain(x, domain, what)
+    from tokitai_verify.sparse.matrix import Matrix
+
+    return Matrix(x, domain=domain).to_dense()
+
+
+def _matrix(
+    what: str, a: Any, domain: Any, engine: Engine, square: bool = False
+) -> tuple[Ring, np.ndarray]:
+    array = _dense(a, domain := _decidable(what, a, domain), "a")
     _check_matrix(array.shape, square)
     return ring_of(domain, engine), array
 
@@ -213,8 +235,16 @@ def solution(a: Any, b: Any, domain: Any, engine: Engine) -> Any:
         )
         return held(found, domain).reshape(right.shape)
     ring, a = _matrix(what, a, domain, engine, square=b is None)
-    b = ring.identity(*a.shape) if b is None else in_domain(b, domain, "b")
+    b = ring.identity(*a.shape) if b is None else _dense(b, domain, "b")
     return linalg.solve(ring, a, _as_columns(a.shape, b.shape)(b)).reshape(a.shape[1], *b.shape[1:])
+
+
+def rank_of(a: Any, domain: Any, engine: Engine) -> int:
+    if not _is_matrix(a):
+        return linalg.rank(*_matrix("rank", a, domain, engine))
+    from tokitai_verify.sparse import operands
+
+    return operands.rank(a, _decidable("rank", a, domain), engine)
 
 
 def det(
@@ -238,7 +268,7 @@ def rank(
     numerics: str = "real",
 ) -> int:
     """The rank over a field or ZZ, from a factorisation that is checked."""
-    return linalg.rank(*_matrix("rank", a, domain, engine_for(target, numerics, threads)))
+    return rank_of(a, domain, engine_for(target, numerics, threads))
 
 
 def pluq(
@@ -261,11 +291,14 @@ def null_space(
     threads: int | None = None,
     target: str = "cpu",
     numerics: str = "real",
-) -> np.ndarray:
-    """Over a field, columns that are a basis of the solutions of `a @ x = 0`."""
-    return linalg.null_space(
-        *_matrix("null_space", a, domain, engine_for(target, numerics, threads))
-    )
+) -> Any:
+    """Over a field, columns that are a basis of the solutions of `a @ x = 0`: sparse if `a` is."""
+    engine = engine_for(target, numerics, threads)
+    if not _is_matrix(a):
+        return linalg.null_space(*_matrix("null_space", a, domain, engine))
+    from tokitai_verify.sparse import operands
+
+    return operands.null_space(a, _decidable("null_space", a, domain), engine)
 
 
 def solve(

@@ -1,5 +1,6 @@
 """A caller's values as an array of a domain."""
 
+import sys
 from collections.abc import Callable
 from fractions import Fraction
 from numbers import Integral, Rational
@@ -25,6 +26,11 @@ def as_array(values: Any, what: str) -> np.ndarray:
         whole = np.array(values, object)
         return whole if _all_integers(whole) else array
     return array
+
+
+def is_scipy(value: Any) -> bool:
+    """Whether it is a sparse matrix or array of SciPy's, which is not imported to find out."""
+    return bool((sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value))
 
 
 def _all_integers(array: np.ndarray) -> bool:

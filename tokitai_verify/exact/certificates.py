@@ -30,12 +30,12 @@ class Factors:
         return len(self.upper)
 
 
-def _require(condition: object, problem: str) -> None:
+def require(condition: object, problem: str) -> None:
     if not condition:
         raise RefutedError(f"a certificate fails, so no result is given: {problem}")
 
 
-def _reduced(ring: Ring, *arrays: np.ndarray) -> bool:
+def is_reduced(ring: Ring, *arrays: np.ndarray) -> bool:
     size = ring.domain.size
     return all(
         x.dtype == ring.dtype and not (size and x.size and not 0 <= x.min() <= x.max() < size)
@@ -44,8 +44,8 @@ def _reduced(ring: Ring, *arrays: np.ndarray) -> bool:
 
 
 def check_product(ring: Ring, a: np.ndarray, x: np.ndarray, b: np.ndarray) -> None:
-    _require(_reduced(ring, x) and x.shape == (a.shape[1], b.shape[1]), "it is malformed")
-    _require(np.array_equal(ring.matmul(a, x), b), "the solution does not satisfy the equations")
+    require(is_reduced(ring, x) and x.shape == (a.shape[1], b.shape[1]), "it is malformed")
+    require(np.array_equal(ring.matmul(a, x), b), "the solution does not satisfy the equations")
 
 
 def check_factors(ring: Ring, a: np.ndarray, factors: Factors) -> None:
@@ -57,17 +57,17 @@ def check_factors(ring: Ring, a: np.ndarray, factors: Factors) -> None:
         factors.rest,
     )
     shapes = (lower.shape, upper.shape, rest.shape) == ((m, r), (r, n), (m - r, n - r))
-    _require(shapes and _reduced(ring, lower, upper, rest), "the factors are malformed")
+    require(shapes and is_reduced(ring, lower, upper, rest), "the factors are malformed")
     for order, length in ((factors.rows, m), (factors.columns, n)):
-        _require(sorted(order.tolist()) == list(range(length)), "an order is no permutation")
+        require(sorted(order.tolist()) == list(range(length)), "an order is no permutation")
     above = np.tri(r, dtype=bool, k=-1).T
-    _require(
+    require(
         not (np.any(lower[:r], where=above) or np.any(upper[:, :r], where=above.T)),
         "a factor is not triangular",
     )
     pivots = (lower.diagonal() == 1).all() and ring.are_units(upper.diagonal()).all()
-    _require(pivots, "a pivot has no inverse")
-    _require(not (ring.domain.is_field and rest.any()), "the elimination is unfinished")
+    require(pivots, "a pivot has no inverse")
+    require(not (ring.domain.is_field and rest.any()), "the elimination is unfinished")
     wanted = a[factors.rows].take(factors.columns, 1)
     wanted[r:, r:] = ring.subtract(wanted[r:, r:], rest)
     # Row i and column j meet in min(i, j) + 1 terms, so each hook needs only a part of the factors.
@@ -75,7 +75,7 @@ def check_factors(ring: Ring, a: np.ndarray, factors: Factors) -> None:
         stop = start + _BLOCK if start + _BLOCK < r else max(m, n)
         for i, j in ((slice(start, stop), slice(start, n)), (slice(stop, m), slice(start, stop))):
             same = np.array_equal(ring.matmul(lower[i, :stop], upper[:stop, j]), wanted[i, j])
-            _require(same, "the factors do not multiply to the matrix")
+            require(same, "the factors do not multiply to the matrix")
 
 
 def _is_odd(order: np.ndarray) -> bool:

@@ -16,7 +16,7 @@ from tokitai_verify.exact.products import over_denominators
 from tokitai_verify.exact.rings import Ring
 
 
-def _needs_a_field(ring: Ring, what: str) -> None:
+def needs_a_field(ring: Ring, what: str) -> None:
     if not ring.domain.is_field:
         advice = "; use QQ" * (ring.domain == ZZ)
         raise InputError(f"{what} needs a field, and {ring.domain} is not one{advice}")
@@ -42,12 +42,12 @@ def rank(ring: Ring, a: np.ndarray) -> int:
 
 
 def pluq(ring: Ring, a: np.ndarray, what: str = "pluq") -> Factors:
-    _needs_a_field(ring, what)
+    needs_a_field(ring, what)
     return modular.factored(ring, a).factors
 
 
 def null_space(ring: Ring, a: np.ndarray) -> np.ndarray:
-    _needs_a_field(ring, "null_space")
+    needs_a_field(ring, "null_space")
     if ring.domain.size:
         return modular.null_space(ring, a)
     return rational.null_space(over_denominators(a)[0], ring.engine)
@@ -69,7 +69,7 @@ def _solve_modulo(ring: Ring, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Modulo a composite, a block with no unit may be left. That is solved in the rationals."""
     n = ring.domain.modulus or 0
     if len(a) != a.shape[1]:
-        _needs_a_field(ring, "a system that is not square")
+        needs_a_field(ring, "a system that is not square")
     if n == 1:
         return b.copy()
     found = Elimination(ring, a)

@@ -47,6 +47,10 @@ class Ring:
         """Of two Python numbers. Determinants are made of this."""
         return a * b
 
+    def minus(self, a: Any, b: Any) -> Any:
+        """Likewise."""
+        return a - b
+
     def inverse(self, x: Any) -> Any:
         return 1 / x
 
@@ -78,6 +82,9 @@ class Residues(Ring):
 
     def times(self, a: Any, b: Any) -> Any:
         return a * b % self.modulus
+
+    def minus(self, a: Any, b: Any) -> Any:
+        return (a - b) % self.modulus
 
     def inverse(self, x: Any) -> Any:
         return pow(x, -1, self.modulus)
@@ -128,6 +135,10 @@ class Polynomials(Ring):
     def times(self, a: Any, b: Any) -> Any:
         ring = self.field.ring
         return number(ring.times(digits(a, ring.p), digits(b, ring.p)), ring.p)
+
+    def minus(self, a: Any, b: Any) -> Any:
+        ring = self.field.ring
+        return number(ring.plus(digits(a, ring.p), digits(b, ring.p), -1), ring.p)
 
     def inverse(self, x: Any) -> Any:
         ring = self.field.ring

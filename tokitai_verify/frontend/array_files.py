@@ -1,21 +1,23 @@
 """Inputs from files, and outputs to one."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from tokitai_verify.algebra.arrays import from_npy, to_npy
 from tokitai_verify.algebra.domains import Domain, TensorType
 from tokitai_verify.errors import InputError
-from tokitai_verify.frontend.matrix_market import read_matrix_market
+from tokitai_verify.frontend.matrix_market import Entries, entries_in, read_matrix_market
 from tokitai_verify.frontend.table import read_table
 from tokitai_verify.storage import atomic_file
 
 _ARCHIVES = (".npz", ".safetensors")
 _LONGEST_NAME = 2**16 - 1 - len(".npy")
 _TEXTS = {".csv": read_table, ".mtx": read_matrix_market}
+T = TypeVar("T")
 
 
 def _read(path: Path) -> np.ndarray | dict[str, np.ndarray]:
@@ -32,17 +34,28 @@ def _read(path: Path) -> np.ndarray | dict[str, np.ndarray]:
         raise InputError(f"{path} is not a readable {path.suffix} file: {reason}") from error
 
 
+def _read_text(reader: Callable[[Path, Domain], T], path: Path, domain: Domain | None) -> T:
+    if domain is None:
+        raise InputError(f"say what {path} holds, as in --domain f64 or --domain 'GF(7)'")
+    try:
+        return reader(path, domain)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def read_entries(path: Path, domain: Domain | None) -> Entries:
+    """Of a .mtx file, with no array of its whole shape."""
+    if path.suffix.lower() != ".mtx":
+        raise InputError(f"{path} is not a .mtx file")
+    return _read_text(entries_in, path, domain)
+
+
 def read_matrix(path: Path, domain: Domain | None) -> np.ndarray:
     """The one array of a .npy, .csv or .mtx file. Text is read in the domain."""
     if not path.is_file():
         raise InputError(f"there is no file {path}")
     if (suffix := path.suffix.lower()) in _TEXTS:
-        if domain is None:
-            raise InputError(f"say what {path} holds, as in --domain f64 or --domain 'GF(7)'")
-        try:
-            return _TEXTS[suffix](path, domain)
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from error
+        return _read_text(_TEXTS[suffix], path, domain)
     if suffix != ".npy" or not isinstance(array := _read(path), np.ndarray):
         raise InputError(f"{path} is not a .npy, .csv or .mtx file")
     return from_npy(array, domain)

@@ -299,6 +299,8 @@ class Tensor:
 
     def __matmul__(self, other: Any) -> Tensor:
         """NumPy's rule: a vector is a row on the left and a column on the right."""
+        if not isinstance(other, Tensor) and getattr(other, "__array_ufunc__", 0) is None:
+            return NotImplemented  # a `Matrix`, which knows how
         right = self._lift(other)
         a = self.reshape(1, *self.shape) if self.ndim == 1 else self
         b = right.reshape(*right.shape, 1) if right.ndim == 1 else right

@@ -51,6 +51,11 @@ def _check_indices(indices: TensorType) -> None:
         raise InputError(f"indices must be i64, not {indices}")
 
 
+def clamped(indices: np.ndarray, length: int) -> Any:
+    """As references read them."""
+    return np.clip(np.where(indices < 0, indices + length, indices), 0, length - 1)
+
+
 @dataclass(frozen=True)
 class Indices(Op):
     """Its operand, each element of which must name a place on an axis of this length."""
@@ -116,8 +121,7 @@ class _Indexed(Op):
         return undecided((reduce(either, cases), complaint))
 
     def _places(self, numbers: Any, args: Sequence[Any]) -> Any:
-        length, indices = numbers.plain(args[0]).shape[self.axis], numbers.plain(args[1])
-        return np.clip(np.where(indices < 0, indices + length, indices), 0, length - 1)
+        return clamped(numbers.plain(args[1]), numbers.plain(args[0]).shape[self.axis])
 
 
 @dataclass(frozen=True)

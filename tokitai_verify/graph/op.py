@@ -45,7 +45,7 @@ class Op:
 
     arity: ClassVar[int] = 1
     locality: ClassVar[str] = "pointwise"
-    """One of given, view, pointwise, reindexing, gather, reduction, scan and contraction."""
+    """One of given, view, pointwise, reindexing, gather, reduction, scan, contraction, sparse."""
     precision: ClassVar[str] = ""
     """`layered`, if its result's first p-adic digits need only the operands' first. `filtered`,
     if it also sums products, so that a term of high valuation needs fewer digits still."""

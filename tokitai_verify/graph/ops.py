@@ -9,6 +9,7 @@ from tokitai_verify.graph import (
     precision,
     products,
     reductions,
+    sparse,
     staged,
     views,
 )
@@ -25,6 +26,7 @@ OPS = tuple(
         precision,
         reductions,
         group,
+        sparse,
         staged,
         views,
     )

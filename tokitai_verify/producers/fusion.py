@@ -247,7 +247,7 @@ class Fusion:
             if node.op.locality == "opaque":
                 self._note_boundary(node)
         for root in reversed(self.nodes):
-            fuses = _locality(root) not in ("given", "view", "scan", "driven")
+            fuses = _locality(root) not in ("given", "view", "scan", "sparse", "driven")
             if fuses and self.graph.readers[root.name] and len(group := self._grown(root)) > 1:
                 self._fuse(group[::-1])
 

@@ -28,6 +28,7 @@ from tokitai_verify.producers.lowering import Lowering, lower
 from tokitai_verify.producers.schedules import build
 from tokitai_verify.producers.schedules.across import across, in_step
 from tokitai_verify.producers.schedules.attention import attention
+from tokitai_verify.producers.schedules.compressed import compressed
 from tokitai_verify.producers.schedules.gemm import factors, gemm
 from tokitai_verify.producers.schedules.lanes import conditions_for
 from tokitai_verify.producers.schedules.lines import in_lines
@@ -127,6 +128,13 @@ def _packed(plain: Lowering, isa: Isa, work: Expr) -> Variant:
     return packed.variant(build.scheduled(gemm, packed.stages(), isa), work)
 
 
+def _sparse(draft: Draft, node: Node, numerics: str, isa: Isa, facts: Sequence[Expr]) -> Variant:
+    lowering = _for_machine(lower(draft, node, numerics, facts), isa)
+    count, _, width = draft.types[node.args[0]].shape
+    kernel = build.scheduled(compressed, lowering.stages(), evaluate(width, {}), isa.vector_bytes)
+    return lowering.variant(kernel, count * width * lowering.type.shape[2] * 2)
+
+
 def variants(
     draft: Draft,
     node: Node,
@@ -138,6 +146,8 @@ def variants(
 ) -> tuple[Variant, ...]:
     if node.op.locality == "scan":
         return (in_lines(draft, node),)
+    if node.op.locality == "sparse":
+        return (_sparse(draft, node, numerics, isa, facts),)
     plain, shape = lower(draft, node, numerics, facts), draft.types[node.name].shape
     stages, rank = plain.stages(), len(shape)
     terms = [plain.actual(fold.extent) for fold in plain.folds[-1:]]

@@ -36,7 +36,8 @@ def _table(name: str, x: Any, *others: Any) -> Tensor:
     return traced(name, *others)._builder.array(x, f"the array that {name} indexes")
 
 
-def _indices(x: Tensor, indices: Any, axis: int) -> Tensor:
+def as_indices(x: Tensor, indices: Any) -> Tensor:
+    """Any integers as an `i64` tensor of x's program."""
     if isinstance(indices, Length):
         indices = x._builder.measure(indices)
     elif not isinstance(indices, Tensor):
@@ -48,7 +49,11 @@ def _indices(x: Tensor, indices: Any, axis: int) -> Tensor:
         raise InputError(f"indices are integers, not {indices._type}")
     if indices.domain == u64:
         indices = minimum(indices, 2**63 - 1)  # or a huge index would wrap into range
-    return x._apply(Indices(x._type.shape[axis]), indices.astype(i64))
+    return indices.astype(i64)
+
+
+def _indices(x: Tensor, indices: Any, axis: int) -> Tensor:
+    return x._apply(Indices(x._type.shape[axis]), as_indices(x, indices))
 
 
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:

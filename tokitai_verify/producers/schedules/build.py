@@ -73,6 +73,12 @@ def reads(root: Expr, stages: Stages) -> Iterator[Read]:
     return (node for node in walk(root) if isinstance(node, Read) and node.name in names)
 
 
+def total_of(stages: Stages) -> Read:
+    """The result's read of the last scan."""
+    name = stages.scans[-1].name
+    return next(n for n in walk(stages.result) if isinstance(n, Read) and n.name == name)
+
+
 def is_contiguous(read: Read, var: str) -> bool:
     """Whether consecutive values of `var` read neighbouring cells."""
     moving = [position for position in read.index if position.free]

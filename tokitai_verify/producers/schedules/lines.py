@@ -75,16 +75,10 @@ def stages_of(lowering: Lowering) -> Stages:
         return converted(node, type)
 
     step = substitute(scan.step, {ACC: cast(Var(ACC, type), scan.type)})
-    total = _total(stages)
+    total = b.total_of(stages)
     result = swapped(stages.result, total, cast(replace(total, type=type), scan.type))
     narrow = replace(scan, init=stored(scan.init), step=stored(step))
     return replace(stages, scans=(narrow,), result=stored(converted(result, scan.type)))
-
-
-def _total(stages: Stages) -> Read:
-    """The result's read of the last scan."""
-    name = stages.scans[-1].name
-    return next(n for n in walk(stages.result) if isinstance(n, Read) and n.name == name)
 
 
 def _with_rounds(lowering: Lowering, outer: Fold) -> Stages:
@@ -112,7 +106,7 @@ class Line:
         self.along = b.Tiling(axis, stages.output.shape[axis], 1)
         self.index: tuple[Expr, ...] = tuple(map(Var, stages.axes))
         self.cell = ir.cell(len(self.index))
-        self.total = _total(stages)
+        self.total = b.total_of(stages)
         self.params = self.total.parts[:-1]
         boxed = {tiling.axis: within(tiling.cell, tiling.stop, tiling.start) for tiling in inner}
         others = (n for n in range(len(self.index)) if n != axis)

@@ -1,0 +1,71 @@
+"""A sparse product. Threads share out the rows, and terms keep their order.
+
+    for each row, and each vector of its results:
+        for each block of the row, and each column of that:  sums = step(sums)
+        out[row, vector] = result
+
+Vectors run across the right operand, or down a block where that has one column.
+"""
+
+from tokitai_verify.algebra.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    App,
+    Const,
+    Expr,
+    Read,
+    Var,
+    substitute,
+    swapped,
+    walk,
+)
+from tokitai_verify.kernel import ir
+from tokitai_verify.producers.schedules import build as b
+from tokitai_verify.stages.ir import COUNTER, Stages
+
+_UNROLLED_COLUMNS = 8
+_first, _last, _entry, _j, _vector = map(Var, ("first", "last", "entry", "j", "vector"))
+
+
+def compressed(stages: Stages, width: int, vector_bytes: int) -> ir.Kernel:
+    """`width` is that of a block."""
+    (scan,), shape, cell = stages.scans, stages.output.shape, ir.cell(3)
+    axis, other = (1, 2) if shape[2] == ONE else (2, 1)
+    size, lanes = shape[axis], b.lanes_for(stages, vector_bytes)
+    if isinstance(size, Const):
+        lanes = min(lanes, 1 << max(size.value - 1, 0).bit_length())
+    var, start = stages.axes[axis], _vector * lanes
+    live = Const(lanes) if isinstance(size, Const) and size.value % lanes == 0 else size - start
+    total = b.total_of(stages)
+    *params, terms = total.index
+    stop, begin = (node for node in walk(terms) if isinstance(node, App) and node.op == "position")
+    sums = b.vector_of("sums", scan.type, lanes, ZERO)
+
+    def code(root: Expr) -> Expr:
+        if lanes == 1:
+            return substitute(root, {var: start})
+        return b.vectorised(root, var, start, live)
+
+    def holds(count: Expr) -> tuple[ir.Holds]:
+        partial = substitute(Read(scan.name, (*params, count), scan.type), {var: start + cell[0]})
+        return (ir.Holds("sums", TRUE, partial, cell[0] < live),)
+
+    k = _entry * width + _j
+    named = {begin: _first, COUNTER // width: _entry, COUNTER % width: _j}
+    (step,) = swapped([scan.step_at(tuple(params), COUNTER, sums)], named)
+    advance = b.put("sums", (ZERO,), code(substitute(step, {COUNTER.name: k})), lanes)
+    block = ir.Loop((advance,), _j.name, Const(width), holds(k), min(width, _UNROLLED_COLUMNS))
+    index = tuple(start if name == var else Var(name) for name in stages.axes)
+    body: ir.Statement = b.local(
+        "sums",
+        scan.type,
+        [lanes],
+        b.put("sums", (ZERO,), code(scan.init_at(tuple(params))), lanes),
+        ir.Loop((block,), _entry.name, _last - _first, holds(_entry * width)),
+        ir.Store(b.OUT, index, swapped([stages.result], {total: sums})[0], lanes, axis, live),
+    )
+    body = b.each(Var(stages.axes[other]), shape[other], {b.OUT: cell[other]}, body)
+    body = b.each(_vector, b.ceil_div(size, lanes), {b.OUT: cell[axis] // lanes}, body)
+    body = b.let({_first: begin, _last: stop}, body)
+    return b.Nest(stages, [1, 2]).kernel("compressed", stages, [], body)

@@ -1,0 +1,1 @@
+"""Matrices in any representation, their products, and sparse elimination with its certificate."""

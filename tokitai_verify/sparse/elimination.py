@@ -1,0 +1,176 @@
+"""Sparse elimination over a field. Untrusted: `certificate` checks what it returns.
+
+Each pivot lies in a shortest row or column, and meets a short one, so that little fills in
+(Markowitz). Its column stays as it is, and its row is divided by it. Once the rest is dense enough,
+the dense driver takes over. Primes below 2^64 are done by `elimination.c`.
+"""
+
+import ctypes
+import heapq
+from collections import defaultdict
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokitai_verify.algebra.exact import Extension
+from tokitai_verify.errors import InputError
+from tokitai_verify.exact import linalg
+from tokitai_verify.exact.elimination import Elimination
+from tokitai_verify.exact.rings import Ring
+from tokitai_verify.runtime import toolchain
+from tokitai_verify.sparse.certificate import Certificate, Pivots, Split, split
+from tokitai_verify.sparse.compressed import Compressed, filled
+
+MAX_FILL = 2**26
+_DENSE = _LEAST, _SHARE, _MOST = 512, 256, 2**28
+"""The rest is dense once a pivot makes `least + area / share` updates, if its area is not vast."""
+_ENTRY = np.dtype([("line", "i4", 2), ("next", "i4", 2), ("value", "u8")])
+
+
+class _State(ctypes.Structure):
+    """How C's begins."""
+
+    _fields_ = (
+        ("entries", ctypes.c_void_p),
+        ("pivots", ctypes.c_void_p),
+        ("size", ctypes.c_int64),
+        ("rank", ctypes.c_int64),
+    )
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    library = toolchain.load(Path(__file__).with_suffix(".c").read_text(), ("-std=gnu11", "-O2"))
+    state, word = ctypes.POINTER(_State), ctypes.c_uint64
+    library.tokitai_open.argtypes, library.tokitai_open.restype = [word] * 8, state
+    library.tokitai_eliminate.argtypes = [state, word, word, word]
+    return library
+
+
+def _no_room(a: Compressed) -> InputError:
+    return InputError(
+        f"eliminating this {a.shape[0]} by {a.shape[1]} matrix fills in past the limit of 2^26 "
+        "entries, or past the memory"
+    )
+
+
+def _in_c(a: Compressed, p: int) -> Certificate:
+    library, arrays = _library(), (a.rows, a.columns, a.blocks.ravel().astype(np.uint64))
+    addresses = (array.ctypes.data for array in arrays)
+    if not (state := library.tokitai_open(*a.shape, p, MAX_FILL, len(a.rows), *addresses)):
+        raise _no_room(a)
+    try:
+        while (status := library.tokitai_eliminate(state, *_DENSE)) > 0:
+            pass
+        if status:
+            raise _no_room(a)
+        own = state.contents
+        entries = np.frombuffer(ctypes.string_at(own.entries, own.size * _ENTRY.itemsize), _ENTRY)
+        order = np.frombuffer(ctypes.string_at(own.pivots, own.rank * 4), np.int32)
+    finally:
+        library.tokitai_close(state)
+    rows, columns = (entries["line"][:, n].astype(np.int64) - n * a.shape[0] for n in range(2))
+    kept = np.flatnonzero(values := entries["value"].astype(a.domain.dtype))
+    return Certificate(Pivots(rows[order], columns[order]), rows[kept], columns[kept], values[kept])
+
+
+def _in_python(a: Compressed, ring: Ring) -> Certificate:
+    """Column j is the line `~j`. Each line maps the lines that cross it to their entry."""
+    lines, done, pivots = defaultdict[int, dict[int, Any]](dict), list[Any](), list[Any]()
+    for i, j, value in zip(a.rows.tolist(), (~a.columns).tolist(), a.blocks.flat, strict=True):
+        lines[i][j] = lines[j][i] = value if ring.dtype.kind == "O" else int(value)
+    heapq.heapify(queue := [(len(line), number) for number, line in lines.items()])
+    live = [sum(number >= 0 for number in lines), sum(number < 0 for number in lines)]
+    while queue:
+        count, number = heapq.heappop(queue)
+        if len(lines.get(number, ())) != count:
+            continue
+        j, i = sorted((number, min(lines[number], key=lambda other: len(lines[other]))))
+        cost, area = (len(lines[i]) - 1) * (len(lines[j]) - 1), live[0] * live[1]
+        if area <= _MOST and cost > _LEAST + area // _SHARE:
+            break
+        if len(done) > MAX_FILL:
+            raise _no_room(a)
+        row, column = lines.pop(i), lines.pop(j)
+        done += [(k, j, value) for k, value in column.items()]
+        scale = ring.inverse(row.pop(j))
+        del column[i]
+        for k, value in row.items():
+            done.append((i, k, right := ring.times(value, scale)))
+            for n, left in column.items():
+                if new := ring.minus(lines[n].get(k, 0), ring.times(left, right)):
+                    lines[n][k] = lines[k][n] = new
+                else:
+                    del lines[n][k], lines[k][n]
+        for other in (*row, *column):
+            del lines[other][i if other < 0 else j]
+            if lines[other]:
+                heapq.heappush(queue, (len(lines[other]), other))
+            else:
+                live[other < 0] -= 1
+        pivots.append((i, j))
+        live = [live[0] - 1, live[1] - 1]
+    done += [(i, j, value) for i, line in lines.items() if i >= 0 for j, value in line.items()]
+    (rows, columns, values), (i, j) = _table(done, 3), _table(pivots, 2).astype(np.int64)
+    return Certificate(
+        Pivots(i, ~j), rows.astype(np.int64), ~columns.astype(np.int64), values.astype(ring.dtype)
+    )
+
+
+def _table(records: list[Any], width: int) -> np.ndarray:
+    return np.array(records, object).reshape(-1, width).T
+
+
+def eliminated(ring: Ring, a: Compressed) -> Certificate:
+    domain = ring.domain
+    p = domain.ring.p if isinstance(domain, Extension) else domain.modulus
+    # Entries that lie in the prime field stay in it.
+    small = p and p < 2**64 and a.blocks.max(initial=0) < p
+    found = _in_c(a, p) if p and small else _in_python(a, ring)
+    lines = zip((found.rows, found.columns), found.pivots, strict=True)
+    if np.logical_or(*(np.isin(*pair, kind="table") for pair in lines)).all():
+        return found
+    return replace(found, rest=Elimination(ring, split(ring, a.shape, found).rest).factors)
+
+
+def solutions(
+    ring: Ring, parts: Split, pivots: Pivots, count: int, free: np.ndarray, left: bool
+) -> Compressed:
+    """For each free column, the solution of `a @ x = 0` with a one there and none in the others.
+
+    With `left`, the same for the transpose. The first `count` pivots are the sparse ones.
+    """
+    (i, j), (down, across), rest = pivots, parts.within, parts.rest
+    triangle, equations = parts.upper, j
+    if left:
+        (j, i), (across, down), rest = pivots, parts.within, rest.T
+        triangle, equations = parts.lower.transposed, i
+    one = filled(ring.domain, 1, one=True).tolist()[0]
+    known = {line: {n: one} for n, line in enumerate(free.tolist())}
+    if len(i) > count and len(own := np.flatnonzero(np.isin(free, across))):
+        rest = rest[np.searchsorted(down, i[count:])]
+        square, given = (rest[:, np.searchsorted(across, x)] for x in (j[count:], free[own]))
+        found = linalg.solve(ring, square, ring.subtract(ring.zeros(*given.shape), given))
+        for line, row in zip(j[count:].tolist(), found.tolist(), strict=True):
+            known[line] = {n: value for n, value in zip(own.tolist(), row, strict=True) if value}
+    (crossing, ends), values = (
+        (x.tolist() for x in triangle.pattern),
+        triangle.blocks.ravel().tolist(),
+    )
+    for equation, line in np.stack([equations, j], 1)[:count][::-1].tolist():
+        sums: dict[int, Any] = {}
+        for entry in range(ends[equation], ends[equation + 1]):
+            if crossing[entry] == line:
+                pivot = values[entry]
+            for n, value in known.get(crossing[entry], {}).items():
+                sums[n] = ring.minus(sums.get(n, 0), ring.times(values[entry], value))
+        if sums:
+            scale = ring.inverse(pivot)
+            known[line] = {n: ring.times(value, scale) for n, value in sums.items() if value}
+    rows, columns, found = _table([(k, *x) for k, row in known.items() for x in row.items()], 3)
+    places, blocks = (x.astype(np.int64) for x in (rows, columns)), found.astype(ring.dtype)
+    shape = (parts.lower.shape[not left], len(free))
+    return Compressed.of(ring.domain, shape, *places, blocks.reshape(-1, 1, 1), ring.engine)
