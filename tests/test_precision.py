@@ -63,8 +63,8 @@ def test_it_serves_units_and_empty_axes(plan):
 
 
 def test_a_false_certificate_licenses_no_product(plan, monkeypatch):
-    honest = strata._sampled
-    monkeypatch.setattr(strata, "_exactly", lambda *args: np.maximum(honest(*args), 5))
+    honest = strata._mended
+    monkeypatch.setattr(strata, "_mended", lambda *args: np.maximum(honest(*args), 5))
     monkeypatch.setitem(strata._NANOSECONDS, "term", 100.0)
     with pytest.raises(tv.RefutedError, match="of a have a lower valuation than it says"):
         plan(*operands())

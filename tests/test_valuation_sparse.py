@@ -16,7 +16,7 @@ DOMAIN, MODULUS = tv.Zp(3, DIGITS), 3**DIGITS
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
     monkeypatch.setattr(strata, "_TILE", 4)
-    monkeypatch.setitem(strata._NANOSECONDS, "stratum", 0.0)
+    monkeypatch.setitem(strata._NANOSECONDS, "stratum", 10.0)
     monkeypatch.setitem(strata._NANOSECONDS, "term", 100.0)
 
 
@@ -57,6 +57,18 @@ def test_only_the_digits_that_matter_are_computed(p, digits):
     assert certificate.computed_digits(0, 0) <= digits - digits // 2
 
 
+def test_strata_of_scattered_rows_and_columns_add_up():
+    p, digits = 5, 20
+    a, b = (integers(p**digits, 20, 20, seed=seed) for seed in (1, 2))
+    for x in (a, b.T):
+        x[4:8], x[12:16] = x[4:8] * p**7, x[12:16] * p**7
+    a[:, :8] *= p**10
+    product, certificate = tv.valuation_sparse_matmul(a, b, domain=tv.Zp(p, digits))
+    assert product.tolist() == (a @ b % p**digits).tolist()
+    assert certificate.rows.tolist() == certificate.columns.tolist() == [0, 1, 0, 1, 0]
+    assert [stratum.shift for stratum in certificate.of_block(0, 0)] == [10, 0]
+
+
 def test_a_unit_that_the_samples_miss_is_found(monkeypatch):
     monkeypatch.setattr(strata, "_TILE", 64)
     a = np.zeros((64, 64), int)
@@ -83,6 +95,7 @@ def test_precision_is_carried():
         (lambda c: replace(c, shifts=c.shifts + 1), "leaves out digits that are not zero"),
         (lambda c: replace(c, shifts=c.shifts[:-1]), "malformed"),
         (lambda c: replace(c, left=c.left - 1), "malformed"),
+        (lambda c: replace(c, rows=c.rows + 1), "malformed"),
         (lambda c: replace(c, shape=(17, 30, 20)), "other shapes"),
     ],
 )
@@ -96,7 +109,11 @@ def test_a_false_certificate_is_refuted_and_licenses_no_product(forged, phrase, 
         tv.valuation_sparse_matmul(a, b, domain=DOMAIN)
 
 
-def test_a_certificate_does_not_serve_other_inputs():
+def test_a_certificate_does_not_serve_other_inputs(monkeypatch):
     a, b = tiled(17, 30, 1), tiled(30, 21, 2)
+    other = tv.valuation_sparse_matmul(a, b, domain=tv.Zp(3, DIGITS - 1))[1]
+    with monkeypatch.context() as patch, pytest.raises(tv.RefutedError, match="another domain"):
+        patch.setattr(strata, "propose", lambda *args: other)
+        tv.valuation_sparse_matmul(a, b, domain=DOMAIN)
     with pytest.raises(tv.RefutedError, match="lower valuation"):
         tv.valuation_sparse_matmul(a, b, domain=DOMAIN)[1].verify(a + 1, b)

@@ -160,7 +160,7 @@ def valuation_sparse_matmul(
     propose = partial(
         strata.propose, domain, strata.digits_for(domain), engine.options.policy.weights
     )
-    used = layered_product(left, right, result, propose, partial(product, engine=engine))
+    used = layered_product(left, right, result, domain, propose, partial(product, engine=engine))
     tables = {each.name: getattr(used, each.name) for each in fields(used)}
     certificate = ValuationCertificate(**tables, precisions=precisions)
     if precisions is None:

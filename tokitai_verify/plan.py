@@ -155,7 +155,7 @@ class Plan:
         domain = padic_domain(op, self._admitted.derivation.graph.types[node.name])
         digits, weights = Digits(domain.digits, op.shifts), self._options.policy.weights
         propose = partial(strata.propose, domain, digits, weights)
-        return driver(op, propose, lambda *args, threads: self._times(*args, threads))
+        return driver(op, domain, propose, lambda *args, threads: self._times(*args, threads))
 
     @cached_property
     def _times(self) -> Callable[..., np.ndarray]:

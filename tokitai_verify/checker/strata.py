@@ -3,7 +3,7 @@
 It is checked against the operands of each call. The formulas are those of `facts.LAYERED`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, reduce
 from typing import Any, NamedTuple
 
@@ -14,6 +14,9 @@ from tokitai_verify.algebra.expr import Var
 from tokitai_verify.algebra.facts import may_shift, vanishes
 from tokitai_verify.algebra.indices import OPERATORS
 from tokitai_verify.errors import RefutedError
+
+Doubts = tuple[list[tuple[int, int]], list[tuple[int, int]]]
+"""Some tiles of either factor."""
 
 
 @cache
@@ -128,7 +131,8 @@ class Strata:
             found.append(Stratum(shift, tiles, taken[tiles], shift - taken[tiles]))
         return found
 
-    def check_tiles(self, a: np.ndarray, b: np.ndarray) -> None:
+    def doubted(self, a: np.ndarray, b: np.ndarray, known: "Strata | None" = None) -> Doubts:
+        """The tiles whose valuations it overstates. Those of `known` have been seen to hold."""
         (m, k, n), digits = self.shape, self.domain.digits
         require((a.shape, b.shape) == ((m, k), (k, n)), "it is for other shapes")
         require(self.tile > 0, "its tiles are empty")
@@ -143,6 +147,22 @@ class Strata:
         ):
             fits = table.shape == shape and table.dtype == np.int64
             require(fits and ((table >= 0) & (table <= most)).all(), "it is malformed")
-        for name, x, table in (("a", a, self.left), ("b", b, self.right)):
-            wrong = overstated(x, table, self.tile, self.domain)
+        left, right = self.left, self.right
+        if known and (known.tile, known.domain) == (self.tile, self.domain):
+            left, right = left * (left > known.left), right * (right > known.right)
+        return (
+            overstated(a, left, self.tile, self.domain),
+            overstated(b, right, self.tile, self.domain),
+        )
+
+    def without(self, doubts: Doubts) -> "Strata":
+        """With no claim on these tiles."""
+        left, right = self.left.copy(), self.right.copy()
+        for table, wrong in zip((left, right), doubts, strict=True):
+            for at in wrong:
+                table[at] = 0
+        return replace(self, left=left, right=right)
+
+    def check_tiles(self, a: np.ndarray, b: np.ndarray, known: "Strata | None" = None) -> None:
+        for name, wrong in zip("ab", self.doubted(a, b, known), strict=True):
             require(not wrong, f"tiles {wrong[:3]} of {name} have a lower valuation than it says")

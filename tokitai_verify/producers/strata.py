@@ -10,7 +10,7 @@ import numpy as np
 
 from tokitai_verify.algebra.exact import PadicDomain
 from tokitai_verify.algebra.layers import Digits
-from tokitai_verify.checker.strata import Strata, overstated, pooled
+from tokitai_verify.checker.strata import Doubts, Strata, pooled
 from tokitai_verify.producers.cost import Amount, Cost, Weights
 
 _TILE, _MOST_TILES, _SAMPLES = 64, 64, 24
@@ -83,9 +83,9 @@ def _sampled(x: np.ndarray, tile: int, domain: PadicDomain) -> np.ndarray:
     return found
 
 
-def _exactly(x: np.ndarray, tile: int, domain: PadicDomain) -> np.ndarray:
-    found = _sampled(x, tile, domain)
-    for i, j in overstated(x, found, tile, domain):
+def _mended(x: np.ndarray, tile: int, domain: PadicDomain, guessed: Any, doubted: Any) -> Any:
+    found = guessed.copy()
+    for i, j in doubted:
         part = x[i * tile : (i + 1) * tile, j * tile : (j + 1) * tile]
         found[i, j] = _valuations(np.gcd.reduce(part, None, keepdims=True), domain).item()
     return found
@@ -127,12 +127,22 @@ class _Prices:
 
 
 def propose(
-    domain: PadicDomain, digits: Digits, weights: Weights, a: np.ndarray, b: np.ndarray, scan: bool
+    domain: PadicDomain,
+    digits: Digits,
+    weights: Weights,
+    a: np.ndarray,
+    b: np.ndarray,
+    earlier: tuple[Strata, Doubts] | None,
 ) -> Strata:
-    """Without `scan`, valuations come from samples, and the checker may refuse them."""
+    """Valuations come from samples, but for the tiles that the checker has doubted."""
     shape = (*a.shape, b.shape[1])
     tile = _TILE * max(1, -(-max(shape) // (_TILE * _MOST_TILES)))
-    left, right = ((_exactly if scan else _sampled)(x, tile, domain) for x in (a, b))
+    if earlier:
+        guess, doubts = earlier
+        left = _mended(a, tile, domain, guess.left, doubts[0])
+        right = _mended(b, tile, domain, guess.right, doubts[1])
+    else:
+        left, right = _sampled(a, tile, domain), _sampled(b, tile, domain)
     prices, found = _Prices(domain.prime, digits, tile, weights), list[tuple[float, Strata]]()
 
     def cuts(valuations: np.ndarray, length: int) -> list[tuple[np.ndarray, np.ndarray, Any]]:

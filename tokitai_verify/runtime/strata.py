@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import groupby
-from typing import Any
+from itertools import groupby, product
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tokitai_verify.admission import Admitted
 from tokitai_verify.algebra.domains import Domain
-from tokitai_verify.checker.strata import Strata
-from tokitai_verify.errors import RefutedError
+from tokitai_verify.algebra.exact import PadicDomain
+from tokitai_verify.checker.strata import Doubts, Strata, require
 from tokitai_verify.graph.precision import LayeredMatMul
 from tokitai_verify.runtime.executable import Call, Executable
 from tokitai_verify.runtime.guards import Guards
@@ -20,75 +19,87 @@ from tokitai_verify.runtime.tasks import Driver
 
 _REMEMBERED_SHAPES = 256
 Multiply = Callable[[np.ndarray, np.ndarray, Domain], np.ndarray]
-Propose = Callable[[np.ndarray, np.ndarray, bool], Strata]
-"""It is told whether to look at every entry, or may go by samples."""
+Propose = Callable[[np.ndarray, np.ndarray, tuple[Strata, Doubts] | None], Strata]
+_ELEMENTS = 2**15
+"""Worked on at once, so that NumPy's temporaries stay in cache."""
 
 
-def _places(groups: np.ndarray, group: int, tile: int, length: int) -> Any:
-    """A slice where the tiles are neighbours, since that copies nothing."""
-    tiles = np.flatnonzero(groups == group)
-    if tiles[-1] - tiles[0] == len(tiles) - 1:
-        return slice(tiles[0] * tile, (tiles[-1] + 1) * tile)
-    return np.flatnonzero(np.repeat(groups == group, tile)[:length])
+class _Run(NamedTuple):
+    """Neighbouring tiles of an axis that lose the same digits: their place, and that in a block."""
+
+    whole: slice
+    own: slice
+    digits: int
 
 
-def _gathered(
-    strata: Strata, x: np.ndarray, axis: int, tiles: np.ndarray, taken: np.ndarray, shift: int
+def _runs(tiles: np.ndarray, taken: Any, tile: int, length: int) -> list[_Run]:
+    pairs = enumerate(
+        zip(tiles.tolist(), np.broadcast_to(taken, tiles.shape).tolist(), strict=True)
+    )
+    found, held = list[_Run](), 0
+    for (_, digits), run in groupby(pairs, lambda each: (each[1][0] - each[0], each[1][1])):
+        own = [number for _, (number, _) in run]
+        start, stop = own[0] * tile, min((own[-1] + 1) * tile, length)
+        found.append(_Run(slice(start, stop), slice(held, held := held + stop - start), digits))
+    return found
+
+
+def _factor(
+    x: np.ndarray, rows: list[_Run], columns: list[_Run], domain: PadicDomain, shift: int
 ) -> np.ndarray:
-    """These tiles along an axis, each over its power of p, to `shift` fewer digits."""
-    if not shift and len(tiles) == len(strata.right):
-        return x
-    p, ring, parts = strata.domain.prime, strata.domain.ring(shift), []
-    # Neighbours that lose the same digits are taken in one piece.
-    for (_, digits), run in groupby(
-        enumerate(tiles.tolist()), lambda n: (n[1] - n[0], int(taken[n[0]]))
-    ):
-        own = [k for _, k in run]
-        part = x[
-            (slice(None),) * axis + (slice(own[0] * strata.tile, (own[-1] + 1) * strata.tile),)
-        ]
-        part = part // p**digits if digits else part
-        if digits < shift:
-            multiple = part // ring.modulus
-            multiple *= ring.modulus
-            part = np.subtract(part, multiple, out=multiple)
-        parts.append(part)
-    return np.concatenate(parts, axis, dtype=ring.dtype, casting="unsafe")
+    """These runs of a matrix, each over its power of p, to `shift` fewer digits."""
+    if not shift and len(rows) == len(columns) == 1:
+        return x[rows[0].whole, columns[0].whole]
+    ring = domain.ring(shift)
+    block = np.empty((rows[-1].own.stop, columns[-1].own.stop), ring.dtype)
+    for down, across in product(rows, columns):
+        source, target = x[down.whole, across.whole], block[down.own, across.own]
+        digits, step = down.digits + across.digits, max(1, _ELEMENTS // source.shape[1])
+        for start in range(0, len(source), step):
+            part = source[start : start + step]
+            part = part // domain.prime**digits if digits else part
+            if digits < shift:
+                multiple = part // ring.modulus
+                multiple *= ring.modulus
+                part = np.subtract(part, multiple, out=multiple)
+            target[start : start + step] = part
+    return block
 
 
-def _add_into(total: np.ndarray, part: np.ndarray, modulus: int) -> None:
-    """`total + part - modulus` is right where the sum reaches the modulus, even if it wraps."""
-    if total.dtype == np.object_ or modulus < 256**total.itemsize:
-        np.subtract(part, modulus, out=part, where=total >= modulus - part)
-    total += part
+def _place(
+    total: np.ndarray, part: np.ndarray, domain: PadicDomain, shift: int, adds: bool
+) -> None:
+    scale, modulus = domain.prime**shift, domain.prime**domain.digits
+    part = np.multiply(part, scale, out=None if adds else total, dtype=total.dtype)
+    if adds:
+        # Where the sum reaches the modulus, `total + (part - modulus)` is right even if it wraps.
+        if total.dtype == np.object_ or modulus < 256**total.itemsize:
+            part -= (total >= modulus - part).astype(total.dtype) * modulus
+        total += part
 
 
 def _fill(out: np.ndarray, strata: Strata, a: np.ndarray, b: np.ndarray, times: Multiply) -> None:
-    strata.check_tiles(a, b)
-    domain, (m, _, n), (down, _, across) = strata.domain, strata.shape, strata.shifts.shape
-    for column in range(across):
-        columns, rights = _places(strata.columns, column, strata.tile, n), dict[Any, np.ndarray]()
-        factor = b[:, columns]
-        for row in range(down):
-            rows = _places(strata.rows, row, strata.tile, m)
-            in_place, left = isinstance(rows, slice) and isinstance(columns, slice), a[rows]
-            shape = (len(left), factor.shape[1])
-            total = out[rows, columns] if in_place else np.empty(shape, out.dtype)
+    domain, tile, (m, k, n) = strata.domain, strata.tile, strata.shape
+    for column in range(strata.shifts.shape[2]):
+        columns = _runs(np.flatnonzero(strata.columns == column), 0, tile, n)
+
+        @lru_cache(len(np.unique(strata.shifts)) + 1)
+        def right(shift: int, tiles: bytes, taken: bytes, columns: Any = columns) -> np.ndarray:
+            inner = _runs(*(np.frombuffer(each, np.int64) for each in (tiles, taken)), tile, k)
+            return _factor(b, inner, columns, domain, shift)
+
+        for row in range(len(strata.shifts)):
+            rows = _runs(np.flatnonzero(strata.rows == row), 0, tile, m)
+            pieces = [(out[i.whole, j.whole], (i.own, j.own)) for i, j in product(rows, columns)]
             if not (layers := strata.of_block(row, column)):
-                total[...] = 0
+                for total, _ in pieces:
+                    total[...] = 0
             for number, (shift, tiles, from_left, from_right) in enumerate(layers):
-                if (key := (shift, tiles.tobytes(), from_right.tobytes())) not in rights:
-                    rights = dict([*rights.items()][-len(layers) - 2 :])
-                    rights[key] = _gathered(strata, factor, 0, tiles, from_right, shift)
-                own = _gathered(strata, left, 1, tiles, from_left, shift)
-                part = times(own, rights[key], domain.ring(shift))
-                room = np.empty_like(total) if number else total
-                np.multiply(part, domain.prime**shift, out=room, dtype=out.dtype)
-                if number:
-                    _add_into(total, room, domain.prime**domain.digits)
-            if not in_place:
-                crossed = not isinstance(rows, slice) and not isinstance(columns, slice)
-                out[rows[:, None] if crossed else rows, columns] = total
+                left = _factor(a, rows, _runs(tiles, from_left, tile, k), domain, shift)
+                other = right(shift, tiles.tobytes(), from_right.tobytes())
+                part = times(left, other, domain.ring(shift))
+                for total, own in pieces:
+                    _place(total, part[own], domain, shift, number > 0)
 
 
 def in_parts(whole: Executable, parts: Mapping[str, Admitted]) -> Callable[..., np.ndarray]:
@@ -110,7 +121,9 @@ def in_parts(whole: Executable, parts: Mapping[str, Admitted]) -> Callable[..., 
     return times
 
 
-def driver(op: LayeredMatMul, propose: Propose, times: Callable[..., np.ndarray]) -> Driver:
+def driver(
+    op: LayeredMatMul, domain: Domain, propose: Propose, times: Callable[..., np.ndarray]
+) -> Driver:
     def run(operands: Sequence[np.ndarray], out: np.ndarray, threads: int) -> None:
         (a, b), threaded = operands, partial(times, threads=threads)
         a, b = a.mT if op.transpose_a else a, b.mT if op.transpose_b else b
@@ -119,17 +132,18 @@ def driver(op: LayeredMatMul, propose: Propose, times: Callable[..., np.ndarray]
             a, b, out = (x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) for x in (a, b, out))
         a, b = (np.broadcast_to(x, (*out.shape[:-2], *x.shape[-2:])) for x in (a, b))
         for at in np.ndindex(out.shape[:-2]):
-            layered_product(a[at], b[at], out[at], propose, threaded)
+            layered_product(a[at], b[at], out[at], domain, propose, threaded)
 
     return run
 
 
 def layered_product(
-    a: np.ndarray, b: np.ndarray, out: np.ndarray, propose: Propose, times: Multiply
+    a: np.ndarray, b: np.ndarray, out: np.ndarray, domain: Domain, propose: Propose, times: Multiply
 ) -> Strata:
-    """Fills `out`. Valuations from samples are tried first, and the check says if they will do."""
-    with suppress(RefutedError):
-        _fill(out, strata := propose(a, b, False), a, b, times)
-        return strata
-    _fill(out, strata := propose(a, b, True), a, b, times)
+    """Fills `out`. If the check doubts the first certificate, a second may mend those tiles."""
+    strata = first = propose(a, b, None)
+    if any(doubts := first.doubted(a, b)):
+        (strata := propose(a, b, (first, doubts))).check_tiles(a, b, first.without(doubts))
+    require(strata.domain == domain, "it is for another domain")
+    _fill(out, strata, a, b, times)
     return strata
