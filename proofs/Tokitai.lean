@@ -11,3 +11,4 @@ import Tokitai.Residues
 import Tokitai.Strassen
 import Tokitai.Valuations
 import Tokitai.Cochains
+import Tokitai.Updates

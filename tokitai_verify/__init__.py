@@ -123,6 +123,7 @@ if TYPE_CHECKING:
     from tokitai_verify.frontend.library.sparse import sparse_matmul
     from tokitai_verify.frontend.library.staging import stage
     from tokitai_verify.sparse.matrix import Matrix
+    from tokitai_verify.training.checkpoint import load_checkpoint, save_checkpoint
     from tokitai_verify.transforms import grad, jvp, stop_gradient, value_and_grad, vjp, vmap
 else:
 
@@ -137,6 +138,7 @@ _LAZY = {
     "contracts": ("check_laws", "ops"),
     "equivalence.testing": ("Differential", "differential"),
     "equivalence.verdict": ("Equivalence", "equiv"),
+    "training.checkpoint": ("load_checkpoint", "save_checkpoint"),
     "transforms": ("grad", "jvp", "stop_gradient", "value_and_grad", "vjp", "vmap"),
     "frontend.custom": ("CustomOp", "op", "opaque"),
     "frontend.library.staging": ("stage",),
@@ -225,6 +227,7 @@ __all__ = [
     "jvp",
     "layer_norm",
     "leaky_relu",
+    "load_checkpoint",
     "load_plan",
     "log",
     "log1p",
@@ -255,6 +258,7 @@ __all__ = [
     "rms_norm",
     "round",
     "rule",
+    "save_checkpoint",
     "scatter",
     "sigmoid",
     "sign",

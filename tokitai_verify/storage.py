@@ -1,10 +1,12 @@
 """Atomic files, and the on-disk cache of plans, proofs and binaries."""
 
+import fcntl
 import hashlib
 import os
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
@@ -15,6 +17,7 @@ from tokitai_verify.errors import InputError, ToolchainError
 
 PACKAGE = Path(__file__).parent
 _SEAL_BYTES = 64
+_SECONDS_TO_LOCK = 60
 
 
 def digest(*parts: str | bytes | memoryview) -> str:
@@ -34,25 +37,55 @@ def code_digest(*folders: str) -> str:
     return digest(*(file.read_bytes() for file in files))
 
 
+def _prefix(path: Path) -> str:
+    """Of the temporaries that are to become this file. Its own name may be too long to extend."""
+    return f".{digest(path.name)[:16]}."
+
+
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
-    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
+    partial = path.with_name(f"{_prefix(path)}{os.urandom(8).hex()}.partial")
     try:
         with partial.open("x+b") as file:
+            with suppress(OSError):  # where there are no locks, nothing is swept either
+                fcntl.flock(file, fcntl.LOCK_EX)
             yield file
-        partial.replace(path)
+            file.flush()
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _sweep(path: Path) -> None:
+    """Remove what killed writers left. A live one holds its lock from before its first byte."""
+    for partial in path.parent.glob(f"{_prefix(path)}*.partial"):
+        with suppress(OSError), partial.open("r+b") as file:
+            seen = os.fstat(file.fileno())
+            if seen.st_size or seen.st_mtime < time.time() - _SECONDS_TO_LOCK:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                partial.unlink()
+
+
+def _sync(folder: Path) -> None:
+    """A rename outlasts a power cut only once its folder is on the disk."""
+    with suppress(OSError):  # some folders cannot be opened, and some file systems cannot do it
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
     """Open a user's file for writing. It takes the place of `path` only once it is whole."""
     try:
-        with _replacing(path.resolve()) as file:
+        _sweep(target := path.resolve())
+        with _replacing(target) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        _sync(target.parent)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
 

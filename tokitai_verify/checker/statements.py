@@ -38,6 +38,8 @@ class Statement:
     text: str
     modules: tuple[str, ...] = ("Matmul", "Modular", "Flatten", "Rounding")
     """The part of the library that is replayed for it. Float plans wait for the first alone."""
+    arguments: str = ""
+    """What the theorem is applied to, if the proposition is one case of it."""
 
 
 _Counters = tuple[tuple[str, Expr], ...]
@@ -260,6 +262,43 @@ def of_fact(fact: Fact) -> Statement:
     return Statement(fact.theorem, text, (fact.module,))
 
 
+@dataclass(frozen=True)
+class Updates:
+    """What a training step writes. A cell is a kind, and a place among the cells of that kind."""
+
+    counts: tuple[int, ...]
+    plan: tuple[tuple[int, int], ...]
+    outputs: tuple[tuple[int, int], ...]
+    saved: tuple[tuple[int, int], ...]
+
+
+def of_updates(actual: Updates | None = None) -> Statement:
+    """Each cell is written once, and no run changes one that is not saved.
+
+    Of an actual system it has no hypothesis. In general it holds under conditions on the lists.
+    """
+    lists = "(counts : List Nat) (plan outputs saved : List (Nat × Nat))"
+    claim = (
+        "(∀ kind place, plan.count (kind, place) = if place < counts.getD kind 0 then 1 else 0) ∧ "
+        "(∀ cell, outputs.count cell = plan.count cell) ∧ (∀ cell ∈ outputs, cell ∈ saved) ∧ "
+        "∀ (V : Type) (new : Nat → (Nat × Nat → V) → Nat × Nat → V) (start : Nat × Nat → V) "
+        "(steps : Nat) (cell : Nat × Nat), ¬ cell ∈ saved → "
+        "Nat.rec (motive := fun _ => Nat × Nat → V) start (fun n state => outputs.foldl "
+        "(fun before c other => if other = c then new n state c else before other) state) "
+        "steps cell = start cell"
+    )
+    if actual:
+        values = " ".join(str([*each]) for each in vars(actual).values())
+        text, arguments = f"(fun {lists} => {claim}) {values}", "_ _ _ _ (by decide +kernel)"
+        return Statement("update_plan_sound", text, ("Updates",), arguments)
+    fits = (
+        "plan = (List.range counts.length).flatMap "
+        "(fun kind => (List.range (counts.getD kind 0)).map (Prod.mk kind)) ∧ "
+        "outputs = plan ∧ plan.isSublist saved = true"
+    )
+    return Statement("update_plan_sound", f"∀ {lists}, {fits} → {claim}", ("Updates",))
+
+
 def catalogue() -> tuple[Statement, ...]:
     """Every statement that a plan can rely on."""
     return (
@@ -268,6 +307,7 @@ def catalogue() -> tuple[Statement, ...]:
         *of_flattening(),
         of_dot_error(),
         of_matrix_error(),
+        of_updates(),
         *map(of_fact, FACTS),
     )
 
@@ -286,6 +326,6 @@ def binding_file(statements: tuple[Statement, ...]) -> str:
     for number, statement in enumerate(statements):
         lines.append(
             f"theorem bound{number} : {statement.text} := @Tokitai.{statement.theorem} "
-            f"#print axioms bound{number}"
+            f"{statement.arguments} #print axioms bound{number}"
         )
     return "\n".join(lines) + "\n"

@@ -1,0 +1,50 @@
+"""Checks on the plain values that describe a run, whether a caller or a file gives them."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+from tokitai_verify.errors import InputError
+
+U32 = 2**32 - 1
+_MOST_AXES = 12
+
+Shape = tuple[int, ...]
+
+
+def whole(value: Any, what: str, least: int = 0, most: int = 2**63 - 1) -> int:
+    if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
+        raise InputError(f"{what} must be a whole number from {least} to {most}, not {value!r:.80}")
+    return int(value)
+
+
+def amount(value: Any, what: str, below: float = math.inf) -> float:
+    if isinstance(value, bool) or not (isinstance(value, Real) and 0 <= float(value) < below):
+        raise InputError(f"{what} must be a number from 0 to below {below}, not {value!r:.80}")
+    return float(value)
+
+
+def choice(value: Any, what: str, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{what} must be one of {', '.join(choices)}, not {value!r:.80}")
+
+
+def utf8(text: Any, what: str) -> bytes:
+    if not isinstance(text, str):
+        raise InputError(f"{what} must be text, not {text!r:.80}")
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise InputError(f"{what} holds a lone surrogate, which UTF-8 cannot spell") from None
+
+
+def shape_of(axes: Any) -> Shape:
+    """A checkpoint counts a vector's elements in 32 bits, so nothing larger could be saved."""
+    axes = axes if isinstance(axes, tuple | list) else (axes,)
+    shape = tuple(whole(axis, "an axis") for axis in axes[: _MOST_AXES + 1])
+    if len(shape) > _MOST_AXES or math.prod(filter(None, shape)) > U32:
+        raise InputError(
+            f"a parameter has at most {_MOST_AXES} axes and {U32} elements, not {list(axes)!r:.80}"
+        )
+    return shape
