@@ -6,11 +6,11 @@ from onnx import numpy_helper
 from support import DIGITS
 
 import tokitai_verify as tv
+from tokitai_verify.algebra.arrays import array_digest
 from tokitai_verify.frontend import tensor
 from tokitai_verify.frontend.array_files import write_outputs
 from tokitai_verify.frontend.onnx.importer import Importer
 from tokitai_verify.frontend.programs import model_of
-from tokitai_verify.graph.graph import array_digest
 
 
 def parsed(text, opset=18):

@@ -28,6 +28,7 @@ from tokitai_verify.algebra.shapes import Size
 from tokitai_verify.algebra.viewed import c64, c128, qint8, quint8
 from tokitai_verify.compiling import compile, load_plan
 from tokitai_verify.errors import (
+    GluingError,
     InputError,
     RefutedError,
     SingularError,
@@ -117,6 +118,8 @@ from tokitai_verify.rulebook.verdicts import RuleVerdict
 
 if TYPE_CHECKING:
     from tokitai_verify.contracts import check_laws, ops
+    from tokitai_verify.covers.cover import Cover
+    from tokitai_verify.covers.space import Space
     from tokitai_verify.equivalence.testing import Differential, differential
     from tokitai_verify.equivalence.verdict import Equivalence, equiv
     from tokitai_verify.frontend.custom import CustomOp, op, opaque
@@ -136,6 +139,8 @@ else:
 
 _LAZY = {
     "contracts": ("check_laws", "ops"),
+    "covers.cover": ("Cover",),
+    "covers.space": ("Space",),
     "equivalence.testing": ("Differential", "differential"),
     "equivalence.verdict": ("Equivalence", "equiv"),
     "training.checkpoint": ("load_checkpoint", "save_checkpoint"),
@@ -153,10 +158,12 @@ __all__ = [
     "QQ",
     "ZZ",
     "Axis",
+    "Cover",
     "CustomOp",
     "Differential",
     "Domain",
     "Equivalence",
+    "GluingError",
     "InputError",
     "Ledger",
     "Matrix",
@@ -170,6 +177,7 @@ __all__ = [
     "RuleVerdict",
     "SingularError",
     "Size",
+    "Space",
     "Tensor",
     "TokitaiError",
     "ToolchainError",

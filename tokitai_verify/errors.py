@@ -13,6 +13,16 @@ class SingularError(InputError):
     """A linear system has no solution, or more than one, or too few digits to tell."""
 
 
+class GluingError(InputError):
+    """Two sections disagree at a point that their opens share."""
+
+    opens: tuple[str, ...]
+    point: int | tuple[int, ...]
+    values: tuple[object, object]
+    distance: float | None
+    """Over floats, how far apart the values are."""
+
+
 class RefutedError(TokitaiError):
     """An obligation is false, or a result disagrees with the reference."""
 

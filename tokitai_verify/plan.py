@@ -14,6 +14,7 @@ import numpy as np
 
 from tokitai_verify import modes, unproved
 from tokitai_verify.admission import Admitted, Explain, admit
+from tokitai_verify.algebra.arrays import array_digest
 from tokitai_verify.algebra.domains import NUMERICS, TensorType
 from tokitai_verify.algebra.layers import Digits
 from tokitai_verify.checker.plan import Derivation
@@ -21,7 +22,7 @@ from tokitai_verify.checker.proposal import Proposal
 from tokitai_verify.diagnosis import explained
 from tokitai_verify.errors import InputError, ToolchainError
 from tokitai_verify.graph.custom import Opaque
-from tokitai_verify.graph.graph import Model, Node, array_digest
+from tokitai_verify.graph.graph import Model, Node
 from tokitai_verify.graph.precision import LayeredMatMul, padic_domain
 from tokitai_verify.kernel.collectives import FLUSHING, ROUNDING, SLACK
 from tokitai_verify.kernel.devices import DEVICES

@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify import signatures
-from tokitai_verify.algebra.arrays import from_npy, to_npy
+from tokitai_verify.algebra.arrays import array_digest, from_npy, to_npy
 from tokitai_verify.algebra.codec import decode, encode
 from tokitai_verify.algebra.domains import NUMERICS
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.checker.proposal import STORED_CLASSES, Proposal
 from tokitai_verify.errors import InputError
-from tokitai_verify.graph.graph import Graph, Model, array_digest
+from tokitai_verify.graph.graph import Graph, Model
 from tokitai_verify.graph.leaves import Constant
 from tokitai_verify.kernel.devices import DEVICES
 from tokitai_verify.ledger import Ledger

@@ -12,6 +12,7 @@ from tokitai_verify.algebra.domains import Domain, f32, f64
 from tokitai_verify.algebra.exact import PadicDomain, Semiring
 from tokitai_verify.algebra.types import is_foreign
 from tokitai_verify.errors import InputError
+from tokitai_verify.storage import digest
 
 
 def as_array(values: Any, what: str) -> np.ndarray:
@@ -102,6 +103,15 @@ def from_npy(array: np.ndarray, domain: Domain | None) -> np.ndarray:
 def to_npy(array: np.ndarray) -> np.ndarray:
     """NumPy would write one of them under a name that it cannot read."""
     return array.view(f"V{array.itemsize}") if array.dtype.str[1:] == "f1" else array
+
+
+def array_digest(array: np.ndarray) -> str:
+    # bfloat16 is "<V2", and "|V2" once it has been through a file.
+    data = array.tobytes() if array.dtype.hasobject else array.ravel().view(np.uint8).data
+    # Three of the 8-bit floats would all be "<V1".
+    quarter = array.itemsize == 1 and is_foreign(array.dtype)
+    kind = array.dtype.name if quarter else array.dtype.str.replace("|V", "<V")
+    return digest(kind, str(array.shape), data)
 
 
 def each(function: Callable[..., Any], *arrays: Any) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tokitai_verify.algebra.equations import Use
 from tokitai_verify.algebra.expr import App, Const, Expr, Fold, Function, Read, Var
+from tokitai_verify.algebra.opens import Atlas, Open
 from tokitai_verify.algebra.shapes import Size
 from tokitai_verify.checker.lemmas import Cite, Lemma, Unfold
 from tokitai_verify.graph.graph import Graph, Node, RuleUse
@@ -97,6 +98,6 @@ STORED_CLASSES = (
     *(ir.Load, ir.Owner, ir.Holds, ir.Store, ir.Prefetch, ir.Let, ir.If, ir.Alloc, ir.For),
     *(ir.Loop, ir.Ensure, ir.Together, ir.Barrier, ir.Collective, ir.Axis, ir.Kernel),
     *(Member, Fused, Rewrite, Variant, Temporary, Split, Launch, Proposal, Lemma, Cite, Unfold),
-    *(RuleUse, Part),
+    *(Open, Atlas, RuleUse, Part),
 )
 """The names and fields of these classes are the format of saved plans."""

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from tokitai_verify.algebra import shapes
-from tokitai_verify.algebra.arrays import as_array, in_domain
+from tokitai_verify.algebra.arrays import array_digest, as_array, in_domain
 from tokitai_verify.algebra.domains import Domain, TensorType, bool_, f32, i64, native
 from tokitai_verify.algebra.expr import ONE, Const, Expr
 from tokitai_verify.algebra.shapes import Size
@@ -22,7 +22,7 @@ from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.lengths import Axes, Length, axis_of, position, positions, spread
 from tokitai_verify.frontend.subscripts import subscripted
 from tokitai_verify.graph.custom import unmarked
-from tokitai_verify.graph.graph import Draft, Graph, Model, Node, RuleUse, array_digest
+from tokitai_verify.graph.graph import Draft, Graph, Model, Node, RuleUse
 from tokitai_verify.graph.indexing import Bind
 from tokitai_verify.graph.leaves import Constant, Fill, Input, Iota, Measure
 from tokitai_verify.graph.moves import Broadcast, Reshape, Transpose

@@ -1,6 +1,6 @@
 """A program as a list of nodes, and the editing of one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -11,7 +11,6 @@ from tokitai_verify.algebra.codec import encode
 from tokitai_verify.algebra.domains import TensorType
 from tokitai_verify.algebra.expr import Expr, Read, Var, within
 from tokitai_verify.algebra.shapes import Size
-from tokitai_verify.algebra.types import is_foreign
 from tokitai_verify.algebra.viewed import Viewed
 from tokitai_verify.errors import InputError
 from tokitai_verify.graph.indexing import Bind
@@ -34,14 +33,15 @@ class Node:
 
     @property
     def demands(self) -> bool:
-        """Whether it is a view with a guard on its elements."""
+        """Whether it is a view with a guard on its operands' elements."""
         return type(self.op).demand is not Op.demand
 
-    def demand(self, array: np.ndarray, sizes: Mapping[str, int]) -> None:
+    def demand(self, operands: Sequence[np.ndarray], sizes: Mapping[str, int]) -> None:
         try:
-            self.op.demand(array, sizes)
+            self.op.demand(operands, sizes)
         except InputError as error:
-            raise InputError(f"{self.span}: {error}") from None
+            error.args = (f"{self.span}: {error}",)
+            raise
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,10 @@ class Graph:
         return {node.op.var.name: node for node in self.nodes if isinstance(node.op, Bind)}
 
     @cached_property
+    def checks(self) -> tuple[Node, ...]:
+        return tuple(node for node in self.nodes if node.op.is_check)
+
+    @cached_property
     def given_sizes(self) -> tuple[Size, ...]:
         """Those that the inputs' shapes fix."""
         return tuple(size for size in self.sizes if size.var.name not in self.binds)
@@ -94,7 +98,8 @@ class Graph:
     @property
     def roots(self) -> list[str]:
         """The values that every call computes, in the order in which it does."""
-        return [*(node.name for node in self.binds.values()), *(name for _, name in self.outputs)]
+        early = (*self.binds.values(), *self.checks)
+        return [*(node.name for node in early), *(name for _, name in self.outputs)]
 
     @cached_property
     def live(self) -> tuple[Node, ...]:
@@ -181,15 +186,6 @@ def sizes_of(node: Node, types: Mapping[str, TensorType]) -> frozenset[str]:
     shapes = (types[node.name].shape, *(vars(op).get("shape", ()) for op in node.op.members))
     named = (axis.free for shape in shapes for axis in shape)
     return frozenset[str]().union(*named, *(op.sizes for op in node.op.members))
-
-
-def array_digest(array: np.ndarray) -> str:
-    # bfloat16 is "<V2", and "|V2" once it has been through a file.
-    data = array.tobytes() if array.dtype.hasobject else array.ravel().view(np.uint8).data
-    # Three of the 8-bit floats would all be "<V1".
-    quarter = array.itemsize == 1 and is_foreign(array.dtype)
-    kind = array.dtype.name if quarter else array.dtype.str.replace("|V", "<V")
-    return digest(kind, str(array.shape), data)
 
 
 def axes(rank: int) -> Index:

@@ -28,6 +28,7 @@ from tokitai_verify.algebra.expr import (
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.shapes import Size, at_most, checked, require_equal
 from tokitai_verify.errors import InputError
+from tokitai_verify.graph.locality import Reach, pointwise
 from tokitai_verify.graph.op import (
     Conditions,
     Index,
@@ -71,8 +72,8 @@ class Indices(Op):
     def define(self, index: Index, args: Sequence[Operand]) -> Expr:
         return args[0].at(index)
 
-    def demand(self, array: np.ndarray, sizes: Mapping[str, int]) -> None:
-        length = evaluate(self.length, sizes)
+    def demand(self, operands: Sequence[np.ndarray], sizes: Mapping[str, int]) -> None:
+        (array,), length = operands, evaluate(self.length, sizes)
         for extreme in (array.min(), array.max()) if array.size else ():
             if not -length <= int(extreme) < length:
                 raise InputError(f"index {extreme} is out of range for an axis of length {length}")
@@ -132,6 +133,12 @@ class Gather(_Indexed):
         self._check(args)
         shape = args[0].shape[: self.axis] + args[1].shape + args[0].shape[self.axis + 1 :]
         return possible(self, args, args[0].domain, shape)
+
+    def along(self, axis: int, args: Sequence[TensorType]) -> Reach:
+        own, rank = axis - self.axis, len(args[1].shape)
+        if 0 <= own < rank:
+            return pointwise(None, own)
+        return pointwise(axis if own < 0 else axis - rank + 1, None)
 
     def define(self, index: Index, args: Sequence[Operand]) -> Expr:
         x, indices = args

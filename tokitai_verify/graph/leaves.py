@@ -13,6 +13,7 @@ from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.shapes import at_most, checked, of_sizes
 from tokitai_verify.algebra.text import text
 from tokitai_verify.errors import InputError
+from tokitai_verify.graph.locality import GLOBAL, Reach
 from tokitai_verify.graph.op import (
     Conditions,
     Index,
@@ -78,6 +79,9 @@ class Iota(Op):
 
     def infer(self, args: Sequence[TensorType]) -> TensorType:
         return TensorType(i64, checked((self.length,)))
+
+    def along(self, axis: int, args: Sequence[TensorType]) -> Reach:
+        return GLOBAL
 
     def define(self, index: Index, args: Sequence[Operand]) -> Expr:
         return cast(index[0], "i64")

@@ -1,7 +1,7 @@
 """Ops that move elements, to places that the shapes alone decide."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -35,6 +35,7 @@ from tokitai_verify.algebra.shapes import (
 from tokitai_verify.algebra.text import listed, text
 from tokitai_verify.algebra.types import MAX_SIZE
 from tokitai_verify.errors import InputError
+from tokitai_verify.graph.locality import GLOBAL, Reach, pointwise
 from tokitai_verify.graph.op import (
     Conditions,
     Index,
@@ -82,6 +83,9 @@ class Transpose(Op):
             raise InputError(f"{list(self.order)} is not an order of the axes of {args[0]}")
         return TensorType(args[0].domain, tuple(args[0].shape[axis] for axis in self.order))
 
+    def along(self, axis: int, args: Sequence[TensorType]) -> Reach:
+        return pointwise(self.order[axis])
+
     def define(self, index: Index, args: Sequence[Operand]) -> Expr:
         return args[0].at(tuple(index[self.order.index(axis)] for axis in range(len(index))))
 
@@ -100,6 +104,11 @@ class Reshape(Op):
         problem = f"cannot reshape {args[0]} to [{listed(self.shape)}]"
         require_equal(product(args[0].shape), product(checked(self.shape)), problem)
         return TensorType(args[0].domain, self.shape)
+
+    def along(self, axis: int, args: Sequence[TensorType]) -> Reach:
+        groups = _groups(args[0].shape, self.shape) if ZERO not in self.shape else ()
+        kept = (pointwise(*old) for old, new in groups if new == [axis] and len(old) == 1)
+        return next(kept, GLOBAL)
 
     def define(self, index: Index, args: Sequence[Operand]) -> Expr:
         return args[0].at(self.source(index, args[0].type.shape))
@@ -158,6 +167,16 @@ class Slice(Op):
     def _source(self, i: Expr) -> Expr:
         return i * self.step + self.start if self.step > 0 else self.start - i * -self.step
 
+    def along(self, axis: int, args: Sequence[TensorType]) -> Reach:
+        if axis != self.axis:
+            return pointwise(axis)
+        if self.step < 0 or not isinstance(self.start, Const):
+            return GLOBAL
+        return Reach("neighbourhood", (axis,), self.start.value, self.start.value, self.step)
+
+    def cut(self, axis: int, start: int, stop: int, args: Sequence[TensorType]) -> Op:
+        return replace(self, start=ZERO, length=Const(stop - start)) if axis == self.axis else self
+
     def define(self, index: Index, args: Sequence[Operand]) -> Expr:
         return args[0].at(put(index, self.axis, self._source(index[self.axis])))
 
@@ -195,6 +214,9 @@ class Concat(Op):
             ):
                 require_equal(mine, other, problem)
         return TensorType(first.domain, checked(put(first.shape, self.axis, total)))
+
+    def along(self, axis: int, args: Sequence[TensorType]) -> Reach:
+        return GLOBAL if axis == self.axis else pointwise(*[axis] * self.count)
 
     def define(self, index: Index, args: Sequence[Operand]) -> Expr:
         parts = [arg for arg in args if arg.type.shape[self.axis] != ZERO] or args[:1]
@@ -249,6 +271,21 @@ class Pad(Op):
 
     def _repeats(self, n: Expr) -> bool:
         return isinstance(n, Const) and n != ZERO and self._short(n) != TRUE
+
+    def along(self, axis: int, args: Sequence[TensorType]) -> Reach:
+        axes = (axis, None)[: len(args)]
+        if axis != self.axis:
+            return pointwise(*axes)
+        if self.mode in ("reflect", "wrap") or not isinstance(self.before, Const):
+            return GLOBAL
+        return Reach("neighbourhood", axes, -self.before.value, -self.before.value)
+
+    def cut(self, axis: int, start: int, stop: int, args: Sequence[TensorType]) -> Op:
+        if axis != self.axis:
+            return self
+        end = self.before + args[0].shape[axis]
+        before, after = (normal(maximum(n, 0)) for n in (self.before - start, Const(stop) - end))
+        return replace(self, before=before, after=after)
 
     def define(self, index: Index, args: Sequence[Operand]) -> Expr:
         n, i = args[0].type.shape[self.axis], index[self.axis]
@@ -316,6 +353,11 @@ class Windows(Op):
         count = normal((length_of(args[0], self.axis) - self.span) // self.stride + 1)
         shape = (*put(args[0].shape, self.axis, count), Const(self.size))
         return possible(self, args, args[0].domain, shape)
+
+    def along(self, axis: int, args: Sequence[TensorType]) -> Reach:
+        if axis == self.axis:
+            return Reach("neighbourhood", (axis,), 0, self.span - 1, self.stride)
+        return pointwise(axis) if axis < len(args[0].shape) else GLOBAL
 
     def define(self, index: Index, args: Sequence[Operand]) -> Expr:
         source = index[self.axis] * self.stride + index[-1] * self.dilation

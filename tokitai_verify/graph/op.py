@@ -17,6 +17,7 @@ from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.shapes import Shape, at_most, checked
 from tokitai_verify.algebra.text import listed, text
 from tokitai_verify.errors import InputError
+from tokitai_verify.graph.locality import GLOBAL, Reach, aligned, pointwise
 
 Index = tuple[Expr, ...]
 Conditions = tuple[tuple[Expr, str], ...]
@@ -45,7 +46,8 @@ class Op:
 
     arity: ClassVar[int] = 1
     locality: ClassVar[str] = "pointwise"
-    """One of given, view, pointwise, reindexing, gather, reduction, scan, contraction, sparse."""
+    """One of given, view, pointwise, reindexing, gather, reduction, scan, contraction, sparse.
+    `along` says what that comes to on each axis."""
     precision: ClassVar[str] = ""
     """`layered`, if its result's first p-adic digits need only the operands' first. `filtered`,
     if it also sums products, so that a term of high valuation needs fewer digits still."""
@@ -57,6 +59,8 @@ class Op:
     """Whether only rewrites make it, so that it needs no reference."""
     driven: ClassVar[bool] = False
     """Whether Python computes it, at a break between the launches. See `Deriving.drive`."""
+    is_check: ClassVar[bool] = False
+    """Whether it is there for its guard alone, which each call runs though nothing reads it."""
     invariant: ClassVar[str | None] = None
     """What `holds` tests of every result in the `checked` mode."""
 
@@ -72,8 +76,23 @@ class Op:
         """Conditions on sizes without which the op is undefined, each with its complaint."""
         return ()
 
-    def demand(self, array: np.ndarray, sizes: Mapping[str, int]) -> None:
-        """A view's guard on the elements that it passes on. It raises `InputError`."""
+    def demand(self, operands: Sequence[np.ndarray], sizes: Mapping[str, int]) -> None:
+        """A view's guard on the elements of its operands. It raises `InputError`."""
+
+    def along(self, axis: int, args: Sequence[TensorType]) -> Reach:
+        """Its locality along one axis of the result. An op that says no more is pointwise along
+        all of them if its `locality` is, and else global."""
+        if self.locality != "pointwise" or self.derived:
+            return GLOBAL
+        result = inferred(self, *args).shape
+        return pointwise(*(aligned(axis, result, arg.shape) for arg in args))
+
+    def cut(self, axis: int, start: int, stop: int, args: Sequence[TensorType]) -> "Op":
+        """If it is local along the axis: the op that gives just this interval of its result,
+        from just what that reaches of the operands."""
+        if (shape := vars(self).get("shape")) is None:
+            return self
+        return replace(self, shape=put(shape, axis, Const(stop - start)))  # type: ignore[call-arg]
 
     @property
     def sizes(self) -> frozenset[str]:

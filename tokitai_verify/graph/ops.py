@@ -1,6 +1,7 @@
 """The built-in ops, which are all that a saved graph may hold. They feed the registry."""
 
 from tokitai_verify.graph import (
+    covers,
     group,
     indexing,
     leaves,
@@ -24,6 +25,7 @@ OPS = tuple(
         indexing,
         products,
         precision,
+        covers,
         reductions,
         group,
         sparse,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,10 @@ from tokitai_verify.algebra.shapes import broadcast, require_equal
 from tokitai_verify.algebra.softmax import online
 from tokitai_verify.algebra.types import float_limits
 from tokitai_verify.errors import InputError
+from tokitai_verify.graph.locality import Reach, aligned, pointwise
 from tokitai_verify.graph.op import Index, Op, Operand, one_domain, stretch
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,8 @@ class MatMul(Op):
         "dot_in_residues",
     )
 
-    def _turned(self, a: Index, b: Index) -> tuple[Index, Index]:
-        return (a[::-1] if self.transpose_a else a), (b[::-1] if self.transpose_b else b)
+    def _turned(self, a: Sequence[T], b: Sequence[T]) -> tuple[tuple[T, ...], tuple[T, ...]]:
+        return tuple(a[::-1] if self.transpose_a else a), tuple(b[::-1] if self.transpose_b else b)
 
     def infer(self, args: Sequence[TensorType]) -> TensorType:
         a, b = args
@@ -43,6 +46,13 @@ class MatMul(Op):
         require_equal(inner, other_inner, f"cannot multiply {a} by {b}")
         batch = broadcast(a.shape[:-2], b.shape[:-2])
         return TensorType(one_domain(self, args), (*batch, rows, columns))
+
+    def along(self, axis: int, args: Sequence[TensorType]) -> Reach:
+        result, (a, b) = self.infer(args).shape, (len(arg.shape) for arg in args)
+        (rows, _), (_, columns) = self._turned((a - 2, a - 1), (b - 2, b - 1))
+        if axis < len(result) - 2:
+            return pointwise(*(aligned(axis, result, arg.shape) for arg in args))
+        return pointwise(rows, None) if axis == len(result) - 2 else pointwise(None, columns)
 
     def define(self, index: Index, args: Sequence[Operand]) -> Expr:
         a, b = args

@@ -12,6 +12,7 @@ from tokitai_verify.algebra.types import FLOATS
 from tokitai_verify.errors import InputError
 from tokitai_verify.graph.group import Group, Member
 from tokitai_verify.graph.leaves import Fill
+from tokitai_verify.graph.locality import GLOBAL, Reach, pointwise
 from tokitai_verify.graph.op import Conditions, Index, Op, Operand, length_of, one_domain, put
 
 
@@ -37,6 +38,11 @@ class _Reduction(Op):
     def _rest(self, x: TensorType) -> Index:
         length_of(x, self.axis)
         return x.shape[: self.axis] + (ONE,) * self.keep + x.shape[self.axis + 1 :]
+
+    def along(self, axis: int, args: Sequence[TensorType]) -> Reach:
+        if self.keep and axis == self.axis:
+            return GLOBAL
+        return pointwise(axis + (axis >= self.axis and not self.keep))
 
     def _term(self, index: Index, arg: Operand, k: Expr) -> Expr:
         return arg.at((*index[: self.axis], k, *index[self.axis + self.keep :]))
@@ -215,6 +221,9 @@ class CumSum(Op):
     def infer(self, args: Sequence[TensorType]) -> TensorType:
         length_of(args[0], self.axis)
         return TensorType(one_domain(self, args), args[0].shape)
+
+    def along(self, axis: int, args: Sequence[TensorType]) -> Reach:
+        return GLOBAL if axis == self.axis else pointwise(axis)
 
     def define(self, index: Index, args: Sequence[Operand]) -> Expr:
         (x,) = args

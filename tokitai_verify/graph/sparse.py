@@ -70,16 +70,16 @@ class _Structure(Op):
 class Pointers(_Structure):
     """They run from 0 to the length, and never fall."""
 
-    def demand(self, array: np.ndarray, sizes: Mapping[str, int]) -> None:
-        check_pointers(array, evaluate(self.length, sizes))
+    def demand(self, operands: Sequence[np.ndarray], sizes: Mapping[str, int]) -> None:
+        check_pointers(operands[0], evaluate(self.length, sizes))
 
 
 @dataclass(frozen=True)
 class Columns(_Structure):
     """Each lies on an axis of the length. None counts from the end."""
 
-    def demand(self, array: np.ndarray, sizes: Mapping[str, int]) -> None:
-        check_places(array, evaluate(self.length, sizes), "column")
+    def demand(self, operands: Sequence[np.ndarray], sizes: Mapping[str, int]) -> None:
+        check_places(operands[0], evaluate(self.length, sizes), "column")
 
 
 @dataclass(frozen=True)

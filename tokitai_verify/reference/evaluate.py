@@ -89,7 +89,7 @@ def evaluated(
         values[node.name] = value = altered(node, values[node.name])
         # An enclosure is made only of a run that has passed its guards.
         if node.demands and not isinstance(value, Enclosure):
-            node.demand(np.asarray(numbers.plain(value)), sizes)
+            node.demand([np.asarray(numbers.plain(values[arg])) for arg in node.args], sizes)
         if isinstance(node.op, Bind):
             name = node.op.var.name
             if sizes.get(name, count := int(numbers.plain(value))) != count:

@@ -49,7 +49,7 @@ class Task(NamedTuple):
         def run(memory: Sequence[np.ndarray]) -> None:
             arrays = [seen_as(each, *form) for each, form in zip(memory, forms, strict=False)]
             if self.driver is None:
-                return self.node.demand(arrays[0], sizes)
+                return self.node.demand(arrays, sizes)
             operands = [np.broadcast_to(each, each.shape) for each in arrays[:-1]]
             return self.driver(operands, arrays[-1], threads)
 
@@ -118,7 +118,8 @@ class Tasks:
         self._temporaries: dict[Hashable, int] = {}
         for node in derivation.graph.nodes:
             self._add(node, derivation.graph.types[node.name], derivation.variants.get(node.name))
-        wanted = {self.numbers[name] for name in derivation.graph.roots}
+        checks = {node.name for node in self._graph.checks}
+        wanted = {self.numbers[name] for name in self._graph.roots if name not in checks}
         for segment in reversed(self.segments):
             made = (ways[0].tasks[-1].result for ways in segment.nodes)
             segment.results.extend(value for value in made if value in wanted)
@@ -131,6 +132,8 @@ class Tasks:
 
     def _add(self, node: Node, type: TensorType, variants: Sequence[Variant] | None) -> None:
         op, own, nodes = node.op, self._number(type), self.segments[-1].nodes
+        args = tuple(self.numbers[arg] for arg in node.args)
+        operands = tuple(self._graph.types[arg] for arg in node.args)
         if isinstance(op, Input):
             self.inputs[op.label] = own
         elif isinstance(op, Constant):
@@ -138,14 +141,12 @@ class Tasks:
             self._weights[own] = bytes_at(type, {})
             self.lasting.add(own)
         elif op.driven:
-            args = tuple(self.numbers[arg] for arg in node.args)
-            operands = tuple(self._graph.types[arg] for arg in node.args)
             task = Task(own, args, None, node, self._drivers[node.name], operands)
             nodes.append([Way(TRUE, (task,), True)])
         elif variants is None:
-            guard, own = own, self.numbers[node.args[0]]
+            guard, own = own, args[0]
             if node.demands:
-                nodes.append([Way(TRUE, (Task(guard, (own,), None, node, None, (type,)),), True)])
+                nodes.append([Way(TRUE, (Task(guard, args, None, node, None, operands),), True)])
             if isinstance(op, Bind):
                 self.segments[-1:] = Segment(nodes, [], node), Segment([], [], None)
                 # A later segment can fold only from what is kept.

@@ -1,0 +1,1 @@
+"""Finite spaces, their covers, and sections over them."""
