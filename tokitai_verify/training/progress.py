@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokitai_verify.algebra.arrays import as_array
+from tokitai_verify.algebra.arrays import array_digest, as_array
 from tokitai_verify.algebra.domains import TensorType, native
 from tokitai_verify.errors import InputError
-from tokitai_verify.graph.graph import array_digest
 from tokitai_verify.storage import digest
 from tokitai_verify.training.continuation import Continuation
 from tokitai_verify.training.values import utf8, whole

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from tokitai_verify.algebra.arrays import array_digest
 from tokitai_verify.carried import Carried
 from tokitai_verify.compiling import compile
 from tokitai_verify.errors import InputError, TokitaiError
-from tokitai_verify.graph.graph import array_digest
 from tokitai_verify.ledger import Ledger
 from tokitai_verify.runtime.memory import address, block
 from tokitai_verify.training import coverage
