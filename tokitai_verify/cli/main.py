@@ -343,6 +343,22 @@ def det(
 
 
 @app.command()
+def rank(
+    a: Matrix,
+    domain: Ring = None,
+    target: Target = "cpu",
+    numerics: Numerics = "real",
+    mode: Mode = "reference",
+    threads: Threads = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    as_json: Json = False,
+) -> int:
+    """Find an exact rank, and check its certificate. A .mtx file stays sparse."""
+    options = partial(Options, target, numerics, threads, mode)
+    return _on_matrices(functions.rank_of, [a], domain, None, options, timeout, as_json)
+
+
+@app.command()
 def equiv(
     a: Program,
     b: Program,

@@ -1,4 +1,4 @@
-"""What `matmul`, `solve` and `det` do between their files and their report."""
+"""What `matmul`, `solve`, `det` and `rank` do between their files and their report."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from tokitai_verify.eager import Engine
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.array_files import read_matrix
 from tokitai_verify.frontend.matrix_market import matrix_market_text
-from tokitai_verify.functions import multiplied
+from tokitai_verify.functions import multiplied, rank_of
 from tokitai_verify.padic.array import Padic
 from tokitai_verify.plan import Options
 from tokitai_verify.storage import atomic_file
@@ -36,6 +36,14 @@ def _csv(matrix: np.ndarray) -> str:
     return "".join(",".join(map(str, row)) + "\n" for row in matrix.tolist())
 
 
+def _operand(job: Callable[..., Any], file: Path, domain: Domain | None) -> Any:
+    if job is not rank_of or file.suffix.lower() != ".mtx":
+        return read_matrix(file, domain)
+    from tokitai_verify.sparse.matrix import Matrix
+
+    return Matrix(file, domain=domain)
+
+
 def computed(
     job: Callable[..., Any],
     files: Sequence[Path],
@@ -46,7 +54,7 @@ def computed(
     sys.set_int_max_str_digits(0)
     domain, engine = domain_named(name) if name else None, Engine(options)
     _check_format(output, domain)
-    operands = [read_matrix(file, domain) for file in files]
+    operands: list[Any] = [_operand(job, file, domain) for file in files]
     # A CSV file of one row stands for a column where only a column fits.
     if len(files) == 2 and files[1].suffix.lower() == ".csv":
         a, b = operands
@@ -56,7 +64,7 @@ def computed(
     result = (
         np.array(found.tolist(), object)
         if isinstance(found, Padic)
-        else np.asarray(found, domain and domain.dtype)
+        else np.asarray(found, domain and domain.dtype if job is not rank_of else None)
     )
     result = result.astype(np.uint8) if result.dtype.kind == "b" else result
     if result.ndim > 2 and not (output and output.suffix.lower() == ".npy"):

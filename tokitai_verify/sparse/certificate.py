@@ -17,7 +17,7 @@ import numpy as np
 
 from tokitai_verify.exact.certificates import Factors, check_factors, is_reduced, require
 from tokitai_verify.exact.rings import Ring
-from tokitai_verify.sparse.compressed import Compressed, filled
+from tokitai_verify.sparse.compressed import Compressed, Pair, filled
 
 
 class Pivots(NamedTuple):
@@ -25,12 +25,16 @@ class Pivots(NamedTuple):
     columns: np.ndarray
 
 
-@dataclass(frozen=True)
-class Certificate:
-    pivots: Pivots
+class Entries(NamedTuple):
     rows: np.ndarray
     columns: np.ndarray
     values: np.ndarray
+
+
+@dataclass(frozen=True)
+class Certificate:
+    pivots: Pivots
+    factors: Entries
     rest: Factors | None = None
     """The dense factors of `Split.rest`, unless that is empty."""
 
@@ -51,6 +55,15 @@ def _are_places(places: np.ndarray, length: int) -> bool:
     return fits and bool(not places.size or 0 <= places.min() <= places.max() < length)
 
 
+def _checked(ring: Ring, shape: Pair, given: Entries) -> Entries:
+    """With each value as a block."""
+    rows, columns, values = given
+    inside = _are_places(rows, shape[0]) and _are_places(columns, shape[1])
+    formed = rows.shape == columns.shape == values.shape and is_reduced(ring, values)
+    require(inside and formed, "its entries are malformed")
+    return Entries(rows, columns, values.reshape(-1, 1, 1))
+
+
 def _steps(order: np.ndarray, length: int) -> np.ndarray:
     """When each line has its pivot. Those with none come last, together."""
     require(_are_places(order, length), "a pivot lies outside the matrix")
@@ -60,14 +73,12 @@ def _steps(order: np.ndarray, length: int) -> np.ndarray:
     return steps
 
 
-def split(ring: Ring, shape: tuple[int, int], given: Certificate) -> Split:
+def split(ring: Ring, shape: Pair, given: Certificate) -> Split:
     (m, n), domain, count = shape, ring.domain, len(given.pivots.rows)
-    rows, columns, values = given.rows, given.columns, given.values
-    formed = _are_places(rows, m) and _are_places(columns, n) and is_reduced(ring, values)
-    lengths = rows.shape == columns.shape == values.shape and len(given.pivots.columns) == count
-    require(formed and lengths, "the factors are malformed")
+    rows, columns, blocks = _checked(ring, shape, given.factors)
+    require(len(given.pivots.columns) == count, "a pivot has no column")
     row_steps, column_steps = _steps(given.pivots.rows, m), _steps(given.pivots.columns, n)
-    above, blocks = row_steps[rows] < column_steps[columns], values.reshape(-1, 1, 1)
+    above = row_steps[rows] < column_steps[columns]
     below, diagonal = np.flatnonzero(~above), np.arange(n)
     lower = Compressed.of(domain, shape, rows[below], columns[below], blocks[below], ring.engine)
     # A pivot's row of `upper` is named by its column, so the ones lie on the diagonal.
@@ -104,11 +115,12 @@ def check_rank(ring: Ring, a: Compressed, given: Certificate) -> tuple[Pivots, S
 
 
 def check_kernel(
-    a: Compressed, basis: Compressed, ring: Ring, tied: np.ndarray, free: np.ndarray
-) -> None:
-    """`a @ basis` is zero. Outside the `tied` rows, column n is a one in the row `free[n]`."""
-    require(basis.shape == (a.shape[1], len(free)), "a basis is malformed")
-    ones = filled(ring.domain, len(free), 1, 1, one=True)
-    wanted = Compressed(ring.domain, basis.shape, free, np.arange(len(free)), ones)
+    ring: Ring, a: Compressed, given: Entries, tied: np.ndarray, free: np.ndarray
+) -> Compressed:
+    """Columns that `a` takes to zero. Outside the `tied` rows, the nth is a one in `free[n]`."""
+    shape, ones = (a.shape[1], len(free)), filled(ring.domain, len(free), 1, 1, one=True)
+    basis = Compressed.of(ring.domain, shape, *_checked(ring, shape, given), ring.engine)
+    wanted = Compressed(ring.domain, shape, free, np.arange(len(free)), ones)
     require(basis.kept(~np.isin(basis.rows, tied)).same(wanted), "a basis is not in echelon form")
     require(not len(a.times(basis, ring.engine).rows), "a basis does not lie in the kernel")
+    return basis

@@ -14,6 +14,7 @@ import numpy as np
 
 from tokitai_verify.algebra.arrays import in_domain
 from tokitai_verify.algebra.domains import Domain
+from tokitai_verify.covers.cover import Cover
 from tokitai_verify.eager import Engine
 from tokitai_verify.errors import InputError
 from tokitai_verify.sparse.compressed import (
@@ -32,8 +33,8 @@ _LARGEST_BLOCK = 32
 class Opens:
     """The points of all the opens, one open after another. A place is a position in that list."""
 
-    def __init__(self, cover: Any) -> None:
-        if not hasattr(cover, "opens"):
+    def __init__(self, cover: Cover) -> None:
+        if not isinstance(cover, Cover):
             raise InputError(f"a cover is a tv.Cover, not a {type(cover).__name__}")
         self.count, self.lengths = cover.space.size, np.array([*map(len, cover.opens)], np.int64)
         self.points = np.concatenate([np.arange(0), *cover.opens])
@@ -96,7 +97,7 @@ class Covered(Product):
         return found
 
 
-def shared_out(a: Compressed, cover: Any, engine: Engine) -> Covered:
+def shared_out(a: Compressed, cover: Cover, engine: Engine) -> Covered:
     """Each entry goes to one local matrix."""
     opens = Opens(cover)
     r, c = widths = a.shape[0] // max(opens.count, 1), a.shape[1] // max(opens.count, 1)
@@ -109,7 +110,7 @@ def shared_out(a: Compressed, cover: Any, engine: Engine) -> Covered:
     return Covered.of(opens, widths, local)
 
 
-def of_parts(cover: Any, parts: Mapping[Any, Any], domain: Domain, engine: Engine) -> Covered:
+def of_parts(cover: Cover, parts: Mapping[Any, Any], domain: Domain, engine: Engine) -> Covered:
     opens, widths, arrays = Opens(cover), None, []
     for pair, given in parts.items():
         known = isinstance(pair, tuple) and len(pair) == 2

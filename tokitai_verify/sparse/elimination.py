@@ -21,11 +21,11 @@ from tokitai_verify.exact import linalg
 from tokitai_verify.exact.elimination import Elimination
 from tokitai_verify.exact.rings import Ring
 from tokitai_verify.runtime import toolchain
-from tokitai_verify.sparse.certificate import Certificate, Pivots, Split, split
+from tokitai_verify.sparse.certificate import Certificate, Entries, Pivots, Split, split
 from tokitai_verify.sparse.compressed import Compressed, filled
 
 MAX_FILL = 2**26
-_DENSE = _LEAST, _SHARE, _MOST = 512, 256, 2**28
+_DENSE = 512, 256, 2**28
 """The rest is dense once a pivot makes `least + area / share` updates, if its area is not vast."""
 _ENTRY = np.dtype([("line", "i4", 2), ("next", "i4", 2), ("value", "u8")])
 
@@ -74,7 +74,8 @@ def _in_c(a: Compressed, p: int) -> Certificate:
         library.tokitai_close(state)
     rows, columns = (entries["line"][:, n].astype(np.int64) - n * a.shape[0] for n in range(2))
     kept = np.flatnonzero(values := entries["value"].astype(a.domain.dtype))
-    return Certificate(Pivots(rows[order], columns[order]), rows[kept], columns[kept], values[kept])
+    factors = Entries(rows[kept], columns[kept], values[kept])
+    return Certificate(Pivots(rows[order], columns[order]), factors)
 
 
 def _in_python(a: Compressed, ring: Ring) -> Certificate:
@@ -84,13 +85,14 @@ def _in_python(a: Compressed, ring: Ring) -> Certificate:
         lines[i][j] = lines[j][i] = value if ring.dtype.kind == "O" else int(value)
     heapq.heapify(queue := [(len(line), number) for number, line in lines.items()])
     live = [sum(number >= 0 for number in lines), sum(number < 0 for number in lines)]
+    least, share, most = _DENSE
     while queue:
         count, number = heapq.heappop(queue)
         if len(lines.get(number, ())) != count:
             continue
         j, i = sorted((number, min(lines[number], key=lambda other: len(lines[other]))))
         cost, area = (len(lines[i]) - 1) * (len(lines[j]) - 1), live[0] * live[1]
-        if area <= _MOST and cost > _LEAST + area // _SHARE:
+        if area <= most and cost > least + area // share:
             break
         if len(done) > MAX_FILL:
             raise _no_room(a)
@@ -111,17 +113,18 @@ def _in_python(a: Compressed, ring: Ring) -> Certificate:
                 heapq.heappush(queue, (len(lines[other]), other))
             else:
                 live[other < 0] -= 1
-        pivots.append((i, j))
+        pivots.append((i, j, scale))
         live = [live[0] - 1, live[1] - 1]
     done += [(i, j, value) for i, line in lines.items() if i >= 0 for j, value in line.items()]
-    (rows, columns, values), (i, j) = _table(done, 3), _table(pivots, 2).astype(np.int64)
+    order, factors = _entries(ring, pivots), _entries(ring, done)
     return Certificate(
-        Pivots(i, ~j), rows.astype(np.int64), ~columns.astype(np.int64), values.astype(ring.dtype)
+        Pivots(order.rows, ~order.columns), factors._replace(columns=~factors.columns)
     )
 
 
-def _table(records: list[Any], width: int) -> np.ndarray:
-    return np.array(records, object).reshape(-1, width).T
+def _entries(ring: Ring, triples: list[Any]) -> Entries:
+    rows, columns, values = np.array(triples, object).reshape(-1, 3).T
+    return Entries(rows.astype(np.int64), columns.astype(np.int64), values.astype(ring.dtype))
 
 
 def eliminated(ring: Ring, a: Compressed) -> Certificate:
@@ -130,7 +133,7 @@ def eliminated(ring: Ring, a: Compressed) -> Certificate:
     # Entries that lie in the prime field stay in it.
     small = p and p < 2**64 and a.blocks.max(initial=0) < p
     found = _in_c(a, p) if p and small else _in_python(a, ring)
-    lines = zip((found.rows, found.columns), found.pivots, strict=True)
+    lines = zip(found.factors[:2], found.pivots, strict=True)
     if np.logical_or(*(np.isin(*pair, kind="table") for pair in lines)).all():
         return found
     return replace(found, rest=Elimination(ring, split(ring, a.shape, found).rest).factors)
@@ -138,7 +141,7 @@ def eliminated(ring: Ring, a: Compressed) -> Certificate:
 
 def solutions(
     ring: Ring, parts: Split, pivots: Pivots, count: int, free: np.ndarray, left: bool
-) -> Compressed:
+) -> Entries:
     """For each free column, the solution of `a @ x = 0` with a one there and none in the others.
 
     With `left`, the same for the transpose. The first `count` pivots are the sparse ones.
@@ -170,7 +173,4 @@ def solutions(
         if sums:
             scale = ring.inverse(pivot)
             known[line] = {n: ring.times(value, scale) for n, value in sums.items() if value}
-    rows, columns, found = _table([(k, *x) for k, row in known.items() for x in row.items()], 3)
-    places, blocks = (x.astype(np.int64) for x in (rows, columns)), found.astype(ring.dtype)
-    shape = (parts.lower.shape[not left], len(free))
-    return Compressed.of(ring.domain, shape, *places, blocks.reshape(-1, 1, 1), ring.engine)
+    return _entries(ring, [(k, *entry) for k, row in known.items() for entry in row.items()])

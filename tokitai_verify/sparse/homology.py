@@ -46,8 +46,7 @@ class _Reduced:
     def kernel(self, free: np.ndarray, left: bool = False) -> Matrix:
         basis = elimination.solutions(self.ring, self._parts, self.pivots, self._sparse, free, left)
         a = self.a.transposed if left else self.a
-        check_kernel(a, basis, self.ring, self.pivots[not left], free)
-        return Matrix._of(basis)
+        return Matrix._of(check_kernel(self.ring, a, basis, self.pivots[not left], free))
 
 
 def rank(a: Matrix, engine: Engine) -> int:

@@ -15,6 +15,7 @@ from tokitai_verify.algebra.arrays import as_array, in_domain, is_integral, is_s
 from tokitai_verify.algebra.domains import Domain, bool_, native
 from tokitai_verify.algebra.exact import PadicDomain, boolean
 from tokitai_verify.algebra.viewed import Viewed
+from tokitai_verify.covers.cover import Cover
 from tokitai_verify.eager import Engine, engine_for, product_shape
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.array_files import read_entries
@@ -33,7 +34,8 @@ def _domain_for(domain: Any, values: Any) -> Domain:
             raise InputError(f"the matrix holds {dtype}; use floats or integers, or name a domain")
     if not isinstance(domain, Domain):
         raise InputError(f"domain must be one such as tv.f32 or tv.GF(7), not {domain!r}")
-    if isinstance(domain, Viewed | PadicDomain):
+    domain = domain.held if isinstance(domain, PadicDomain) else domain
+    if isinstance(domain, Viewed | PadicDomain) and not domain.modulus:
         raise InputError(f"a tv.Matrix cannot hold {domain}")
     return boolean if domain == bool_ else domain
 
@@ -114,7 +116,11 @@ class Matrix:
 
     @classmethod
     def from_parts(
-        cls, cover: Any, parts: Iterable[Any] | Mapping[Pair, Any], *, domain: Domain | None = None
+        cls,
+        cover: Cover,
+        parts: Iterable[Any] | Mapping[Pair, Any],
+        *,
+        domain: Domain | None = None,
     ) -> Matrix:
         """The sum of local matrices: one for each open, or a dict of them by pairs of opens."""
         if not isinstance(parts, Iterable):
@@ -145,7 +151,7 @@ class Matrix:
         return self._form.compressed(engine or engine_for()).in_blocks()
 
     def as_(
-        self, representation: str, *, block: int | Pair | None = None, cover: Any = None
+        self, representation: str, *, block: int | Pair | None = None, cover: Cover | None = None
     ) -> Matrix:
         """The same matrix. `blocked` needs the shape of a `block`, and `cover` a `cover`."""
         if not isinstance(representation, str) or representation not in REPRESENTATIONS:

@@ -1,6 +1,7 @@
 """A thread for each element of the output. It fits any stages, and keeps the order of sums."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 
 from tokitai_verify.algebra.expr import (
@@ -12,6 +13,7 @@ from tokitai_verify.algebra.expr import (
     Read,
     Var,
     all_of,
+    has_position,
     transform,
     walk,
 )
@@ -87,8 +89,10 @@ class Serial:
         invariant = tuple(ir.Holds(cell.name, TRUE, read) for read, cell in cells.items())
         total = cells[family[0]]
         rest = self.value(transform(root, lambda node: total if node == wanted else node), then)
-        loop = ir.Loop(steps, k.name, wanted.index[-1], invariant, _UNROLLED_TERMS)
-        body = [*starts, loop, *rest]
+        terms, found = wanted.index[-1], Var(f"{k.name}_terms")
+        loop = ir.Loop(steps, k.name, terms, invariant, _UNROLLED_TERMS)
+        run = b.let({found: terms}, replace(loop, extent=found)) if has_position(terms) else loop
+        body = [*starts, run, *rest]
         for cell in cells.values():
             body = [b.local(cell.name, cell.type, [1], *body)]
         return body

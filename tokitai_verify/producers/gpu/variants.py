@@ -18,7 +18,7 @@ from tokitai_verify.algebra.expr import (
     substitute,
 )
 from tokitai_verify.algebra.indices import evaluate
-from tokitai_verify.algebra.shapes import Size
+from tokitai_verify.algebra.shapes import Size, normal
 from tokitai_verify.algebra.types import MAX_SIZE
 from tokitai_verify.checker.proposal import Split, Temporary, Variant
 from tokitai_verify.graph.graph import Draft, Node, axes
@@ -130,6 +130,15 @@ class _Node:
         return [*found, plain.variant(kernel, ONE)]
 
 
+def _with_terms(plain: Lowering, blocks: Sequence[Expr]) -> Lowering:
+    """The most terms that a sparse row can have is a size too, so that it fits an index."""
+    count, _, width = blocks
+    if not count.free or (most := normal(count * width)) in plain.sizes:
+        return plain
+    given = (*plain.given, equal(terms := Var("terms"), plain.sizes[count] * width))
+    return replace(plain, sizes={**plain.sizes, most: terms}, given=given)
+
+
 def gpu_variants(
     draft: Draft,
     node: Node,
@@ -142,6 +151,8 @@ def gpu_variants(
     if node.op.locality == "scan":
         return (in_lines(draft, node, device),)
     plain = lower(draft, node, numerics, facts)
+    if node.op.locality == "sparse":
+        plain = _with_terms(plain, draft.types[node.args[0]].shape)
     if not plain.regular:
         return (_Node(plain, device, sizes).spread(plain),)
     lowered, found = _Node(plain, device, sizes), operands_of(plain.stages())

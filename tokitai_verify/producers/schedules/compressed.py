@@ -16,16 +16,34 @@ from tokitai_verify.algebra.expr import (
     Expr,
     Read,
     Var,
+    minimum,
     substitute,
     swapped,
     walk,
 )
+from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.types import bits
+from tokitai_verify.checker.arena import LINE
 from tokitai_verify.kernel import ir
 from tokitai_verify.producers.schedules import build as b
 from tokitai_verify.stages.ir import COUNTER, Stages
 
-_UNROLLED_COLUMNS = 8
+_UNROLLED_COLUMNS, _AHEAD, _PREFETCHED_LINES = 8, 32, 8
 _first, _last, _entry, _j, _vector = map(Var, ("first", "last", "entry", "j", "vector"))
+
+
+def _prefetches(step: Expr, stages: Stages) -> list[ir.Prefetch]:
+    """Of a later block, and of what it multiplies. Small blocks do not repay them."""
+    block, *_, right = b.reads(step, stages)
+    count, *sides = next(each.shape for each in stages.inputs if each.name == block.name)
+    height, width = (evaluate(side, {}) for side in sides)
+    per_line = 8 * LINE // bits(block.type)
+    if not per_line <= height * width <= _PREFETCHED_LINES * per_line:
+        return []
+    entry = minimum(_first + _entry + _AHEAD, count - 1)
+    cells = (map(Const, divmod(cell, width)) for cell in range(0, height * width, per_line))
+    later = ir.Prefetch(right.name, tuple(swapped(right.index, {_first + _entry: entry})))
+    return [later, *(ir.Prefetch(block.name, (entry, *cell)) for cell in cells)]
 
 
 def compressed(stages: Stages, width: int, vector_bytes: int) -> ir.Kernel:
@@ -56,13 +74,14 @@ def compressed(stages: Stages, width: int, vector_bytes: int) -> ir.Kernel:
     (step,) = swapped([scan.step_at(tuple(params), COUNTER, sums)], named)
     advance = b.put("sums", (ZERO,), code(substitute(step, {COUNTER.name: k})), lanes)
     block = ir.Loop((advance,), _j.name, Const(width), holds(k), min(width, _UNROLLED_COLUMNS))
+    ahead = _prefetches(substitute(step, {_j.name: ZERO, var: start}), stages)
     index = tuple(start if name == var else Var(name) for name in stages.axes)
     body: ir.Statement = b.local(
         "sums",
         scan.type,
         [lanes],
         b.put("sums", (ZERO,), code(scan.init_at(tuple(params))), lanes),
-        ir.Loop((block,), _entry.name, _last - _first, holds(_entry * width)),
+        ir.Loop((*ahead, block), _entry.name, _last - _first, holds(_entry * width)),
         ir.Store(b.OUT, index, swapped([stages.result], {total: sums})[0], lanes, axis, live),
     )
     body = b.each(Var(stages.axes[other]), shape[other], {b.OUT: cell[other]}, body)
