@@ -47,10 +47,13 @@ def admit(
     """
     effort.progress("checking", 0, 0)
     derivation = derive(model.graph, proposal, numerics)
-    for node in () if allow_unproved else derivation.unproved:
+    weak = [f"{n.span}: {n.op} is tested at best, and never proved" for n in derivation.unproved]
+    for rule in derivation.unshown:
+        why = rule.obstacle or "no proof was found"
+        weak.append(f"{rule.span}: the {rule.use.kind} of {rule.use.name} is only tested: {why}")
+    if weak and not allow_unproved:
         raise UnprovedError(
-            f"{node.span}: {node.op} is tested at best, and never proved; to run it all the same, "
-            "give allow_unproved=True, or --allow-unproved"
+            f"{weak[0]}; to run it all the same, give allow_unproved=True, or --allow-unproved"
         )
     if not (obligations := derivation.obligations):
         raise UnprovedError("the plan has no obligations, so nothing would be shown of it")

@@ -22,6 +22,10 @@ _TRUSTED = (
     "the C printer, the instruction table and the thread pool",
     "the C compiler and the processor",
 )
+_TRUSTED_BY_KIND = {
+    "derivative": "the table of derivatives, and the chain rule that joins the ops' rules",
+    "batching": "the pass that joins the ops' vmap rules",
+}
 _TRUSTED_ON_GPU = ("the printer and tables for {0}", "the {0} compiler, driver and device")
 
 
@@ -65,7 +69,7 @@ class Ledger:
     def claim(self) -> str:
         if not self.entries:
             return "nothing: this plan runs the reference itself"
-        given = ", if the kernels of its opaque ops are right" * bool(self.unproved)
+        given = ", if the kernels of its opaque ops are right" * self._has("opaque")
         if self.numerics == "exact":
             return f"equal to the program bit for bit{given}"
         return f"equal to the program over the reals{given}; rounding may differ"
@@ -89,10 +93,14 @@ class Ledger:
             *_TRUSTED,
             *(f"the axiom {axiom}" for axiom in axioms),
             *(REAL_LAWS,) * any(entry.claim.endswith(REAL_LAWS) for entry in self.entries),
+            *(_TRUSTED_BY_KIND[kind] for kind in _TRUSTED_BY_KIND if self._has(kind)),
             *(part.format(self.device) for part in _TRUSTED_ON_GPU if self.device),
             *("the release record of Lean's replay",) * recorded,
             *(f"that the provers accepted what was {signer}" for signer in signers),
         )
+
+    def _has(self, kind: str) -> bool:
+        return any(entry.kind == kind for entry in self.entries)
 
     def counts(self) -> dict[tuple[str, str], int]:
         """The number of obligations of each kind that each prover discharged."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
+from importlib import import_module
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, cast
@@ -80,6 +81,11 @@ class Options:
             raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
 
 
+def _rule_evidence() -> Any:
+    """Only a transformed program needs it."""
+    return import_module("tokitai_verify.rule_evidence")
+
+
 class Plan:
     """A proved program. It serves every size that the program admits, from any thread."""
 
@@ -97,6 +103,9 @@ class Plan:
         self._admitted: Admitted | None = None
         self._ledger = Ledger(model.graph.digest, options.numerics, (), ())
         self._audits = modes.includes(options.mode, "audited")
+        if proposal and model.graph.uses and not proposal.proofs:
+            proofs = _rule_evidence().proofs_for(model, options.effort)
+            self._proposal = proposal = replace(proposal, proofs=proofs)
         if proposal:
             self._admitted = admit(
                 model,
@@ -110,7 +119,11 @@ class Plan:
             audit = self._audits
             self._ledger = modes.with_statements(self._admitted) if audit else self._admitted.ledger
             self._check_target(self._admitted.derivation)
-            weak = unproved.evidence(self._admitted, options.numerics)
+            weak = [*unproved.evidence(self._admitted, options.numerics)]
+            if unshown := self._admitted.derivation.unshown:
+                weak += _rule_evidence().tested(model, unshown)
+            if weak and self._admitted.derivation.device:
+                raise InputError(f"only what is proved runs on a GPU, and {weak[0].claim}")
             self._ledger = replace(self._ledger, entries=(*self._ledger.entries, *weak))
         self._prepared = lru_cache(_REMEMBERED_SHAPES)(self._prepare)
         self._probed: set[tuple[int, ...]] = set()
@@ -252,6 +265,8 @@ class Plan:
             raise InputError(
                 f"{node.span}: a plan with {node.op} cannot be saved, for that is code"
             )
+        for claim in self._ledger.unproved:
+            raise InputError(f"only a plan that is proved can be saved, and this one is {claim}")
         if sign is not None and (self._signer or not self._admitted):
             raise InputError("only a plan that the provers have accepted here can be signed")
         key = None if sign is None else signing_key(sign)

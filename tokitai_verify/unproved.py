@@ -42,7 +42,7 @@ def _compare(call: Call, numerics: str, got: np.ndarray, want: np.ndarray, place
         )
 
 
-def _admitted_sizes(graph: Graph, random: np.random.Generator) -> Iterator[dict[str, int]]:
+def admitted_sizes(graph: Graph, random: np.random.Generator) -> Iterator[dict[str, int]]:
     """Awkward ones; and then, since conditions may be strict, all alike at each length."""
     drawn = (random.choice(_LENGTHS, len(graph.sizes)).tolist() for _ in range(8 * _CASES))
     alike = ([n] * len(graph.sizes) for n in range(1, _LONGEST + 1))
@@ -53,7 +53,7 @@ def _admitted_sizes(graph: Graph, random: np.random.Generator) -> Iterator[dict[
             yield sizes
 
 
-def _operands(call: Call, shapes: list[tuple[int, ...]], random: np.random.Generator) -> list[Any]:
+def examples(call: Call, shapes: list[tuple[int, ...]], random: np.random.Generator) -> list[Any]:
     shapes = [*map(call.seen_shape, shapes, call.operands)]
     forms = list(zip(call.operands, shapes, strict=True))
     if call.definition._examples is None:
@@ -72,9 +72,9 @@ def _operands(call: Call, shapes: list[tuple[int, ...]], random: np.random.Gener
 def _test(graph: Graph, node: Node, call: Call, numerics: str) -> int:
     """The number of cases that have an element, and at which the two kernels agree."""
     random, count, why = np.random.default_rng(0), 0, "the guards admit none of its sizes"
-    for sizes in islice(_admitted_sizes(graph, random), _CASES):
+    for sizes in islice(admitted_sizes(graph, random), _CASES):
         *shapes, shape = (shape_at(graph.types[name], sizes) for name in (*node.args, node.name))
-        operands = _operands(call, shapes, random)
+        operands = examples(call, shapes, random)
         try:
             want = call.run("reference", operands, shape)
         except InputError as error:

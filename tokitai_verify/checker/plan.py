@@ -19,12 +19,13 @@ from tokitai_verify.algebra.shapes import product
 from tokitai_verify.algebra.types import BOOL, INDEX, INTEGER
 from tokitai_verify.checker import claims
 from tokitai_verify.checker.block import degradations, kernel_obligations
+from tokitai_verify.checker.derivatives import Stated, stated
 from tokitai_verify.checker.equality import equal_by, needed_laws
 from tokitai_verify.checker.infinities import needs_finite, require_total
 from tokitai_verify.checker.kernel import Checker
 from tokitai_verify.checker.lowering import Lowering, Pass, passes
 from tokitai_verify.checker.obligation import Obligation, Query, require
-from tokitai_verify.checker.proposal import Part, Proposal, Rewrite, Variant
+from tokitai_verify.checker.proposal import Part, Proof, Proposal, Rewrite, Variant
 from tokitai_verify.checker.scope import Scope
 from tokitai_verify.checker.screens import screens_for
 from tokitai_verify.checker.statements import of_dot_error, of_fact, of_flattening, of_matrix_error
@@ -62,6 +63,8 @@ class Derivation:
     screens: tuple[Kernel, ...]
     parts: Mapping[str, tuple[Graph, "Derivation"]] = field(default_factory=dict)
     """For each ring in which a driver multiplies, that program and its own derivation."""
+    unshown: tuple[Stated, ...] = ()
+    """The rules of transforms of which the obligations do not show all that is claimed."""
 
     def ways(self, name: str, sizes: Mapping[str, int]) -> list[list[Pass]]:
         """The launches of each variant of a node: first those whose `when` holds, in order."""
@@ -149,9 +152,11 @@ def _derive(source: Graph, proposal: Proposal, plan: "Deriving") -> Derivation:
     for kernel in proposal.screens:
         plan.add("the guards", kernel_obligations(kernel))
         require(not degradations(kernel), "a screen has an inexact instruction")
-    obligations = tuple(plan.found.values())
-    steps = tuple(plan.steps)
-    derivation = Derivation(graph, variants, steps, obligations, proposal.screens, plan.parts)
+    unshown = tuple(plan.transforms(proposal.proofs))
+    obligations, steps = tuple(plan.found.values()), tuple(plan.steps)
+    derivation = Derivation(
+        graph, variants, steps, obligations, proposal.screens, plan.parts, unshown
+    )
     devices = {kernel.device for kernel in derivation.kernels} - {""}
     screened = [kernel.stages for kernel in proposal.screens if kernel.device]
     require(len(devices) < 2, "it has kernels for two kinds of GPU")
@@ -268,6 +273,18 @@ class Deriving:
             if condition not in self.facts:
                 claim = f"{rule} meets what {node.op} requires of the sizes"
                 yield Obligation("rewrite", claim, Query(self.facts, condition))
+
+    def transforms(self, proofs: Iterable[Proof]) -> Iterator[Stated]:
+        """Gives the rules that are left unproved."""
+        offered = iter(proofs)
+        for rule in stated(self.source):
+            own = [(text, claim, next(offered, ())) for text, claim in rule.claims]
+            if rule.obstacle or not all(proof for _, _, proof in own):
+                yield rule
+            for text, claim, proof in own:
+                self.add(
+                    rule.span, claims.obligations(rule.kind, text, claim, proof) if proof else ()
+                )
 
     def view(self, node: Node) -> None:
         types = (self.draft.types[name] for name in (node.args[0], node.name))

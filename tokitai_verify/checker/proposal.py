@@ -15,6 +15,8 @@ from tokitai_verify.graph.ops import OPS
 from tokitai_verify.kernel import ir
 from tokitai_verify.stages.ir import Buffer, Scan, Stages
 
+Proof = tuple[Lemma, ...]
+
 
 @dataclass(frozen=True)
 class Rewrite:
@@ -82,6 +84,8 @@ class Proposal:
     screens: tuple[ir.Kernel, ...] = ()
     """For inputs that may lie on a GPU, the kernels of `screens.screen`."""
     parts: tuple[Part, ...] = ()
+    proofs: tuple[Proof, ...] = ()
+    """For each claim of `derivatives.stated`, in order. One that is empty leaves it unproved."""
 
 
 @dataclass(frozen=True)

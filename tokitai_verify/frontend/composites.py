@@ -58,6 +58,9 @@ class _Composite(Tensor):
     def _is_integer(self) -> bool:
         return False
 
+    def _packed(self) -> Tensor:
+        return self._builder.add(Reinterpret(self.domain.name), self._stored())
+
     def _by_parts(self, op: Op, args: Sequence[Tensor]) -> Tensor:
         """Conditions and indices are shared."""
         for x in args:
@@ -93,9 +96,8 @@ class _ComplexTensor(_Composite):
         real = x.astype(domain.base)
         return _ComplexTensor(domain, real, zeros_like(real))
 
-    def _packed(self) -> Tensor:
-        pairs = concat([part.unsqueeze(-1) for part in self._parts], -1)
-        return self._builder.add(Reinterpret(self.domain.name), pairs)
+    def _stored(self) -> Tensor:
+        return concat([part.unsqueeze(-1) for part in self._parts], -1)
 
     @property
     def real(self) -> Tensor:
@@ -200,8 +202,8 @@ class _QuantisedTensor(_Composite):
         zero = domain.dtype.type(domain.zero_point)
         return _QuantisedTensor(domain, quantize(x.astype(f32), domain.scale, zero))
 
-    def _packed(self) -> Tensor:
-        return self._builder.add(Reinterpret(self.domain.name), *self._parts)
+    def _stored(self) -> Tensor:
+        return self._parts[0]
 
     @property
     def _grid(self) -> Quantised:

@@ -15,7 +15,7 @@ import numpy as np
 from tokitai_verify.algebra.domains import Domain, TensorType
 from tokitai_verify.algebra.viewed import underlying
 from tokitai_verify.errors import InputError
-from tokitai_verify.frontend.custom_rules import PASSING, bound, seen, stored
+from tokitai_verify.frontend.custom_rules import PASSING, bound, seen
 from tokitai_verify.frontend.lengths import Relation, axis_of, spread
 from tokitai_verify.frontend.library.operands import traced
 from tokitai_verify.frontend.tensor import Builder, Tensor
@@ -90,14 +90,18 @@ class CustomOp(Registered):
 
     def _inlined(self, xs: list[Tensor], attributes: dict[str, Any]) -> Tensor:
         builder = xs[0]._builder
+        marked = builder.marks and (self._own_rules or self._invariant)
+        # The body is then a function of the mark's own operands, though they be complex.
+        held = [x._stored() for x in xs] if marked else []
+        xs = [*map(seen, held, (x.domain for x in xs))] or xs
         start, result = len(builder.draft.nodes), self._function(*xs, **attributes)
         if not isinstance(result, Tensor):
             raise InputError(f"it must return one traced value, not a {type(result).__name__}")
         self._check_body(start, xs, result)
-        if not (builder.marks and (self._own_rules or self._invariant)):
+        if not marked:
             return result
         mark = Called(self._call(xs, attributes, result.domain))
-        return seen(builder.add(mark, *map(stored, (result, *xs))), result.domain)
+        return seen(builder.add(mark, result._stored(), *held), result.domain)
 
     def _check_body(self, start: int, xs: list[Tensor], result: Tensor) -> None:
         """The nodes from `start` on keep to its locality, and its rules know all that they read."""
@@ -130,7 +134,7 @@ class CustomOp(Registered):
         call, type_ = self._call(xs, attributes, domain), underlying(TensorType(domain, axes))
         identity = repr((self._serial, sorted(attributes.items()), call.operands, domain))
         op = Opaque(identity, type_.domain.name, type_.shape, call)
-        return seen(builder.add(op, *map(stored, xs)), domain)
+        return seen(builder.add(op, *(x._stored() for x in xs)), domain)
 
 
 def _types(xs: Sequence[Tensor]) -> str:

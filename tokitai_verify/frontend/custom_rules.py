@@ -10,20 +10,12 @@ from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.tensor import Builder, Tensor
 from tokitai_verify.graph.custom import Call, Called, Opaque
 from tokitai_verify.graph.registry import Rule
-from tokitai_verify.graph.views import Reinterpret
 
 Tensors = Sequence[Tensor]
 
 
-def stored(x: Tensor) -> Tensor:
-    """As one node, in a domain that kernels hold."""
-    if not isinstance(x.domain, Viewed):
-        return x
-    return x._builder.add(Reinterpret(x.domain.base.name), x._packed())
-
-
 def seen(x: Tensor, domain: Domain) -> Tensor:
-    """The inverse of `stored`."""
+    """The inverse of `Tensor._stored`."""
     return Builder.composites[type(domain)]._unpack(domain, x) if isinstance(domain, Viewed) else x
 
 
@@ -31,7 +23,7 @@ def _typed(what: str, value: Any, domain: Domain, like: TensorType) -> Tensor:
     wanted = TensorType(domain, Call.seen_shape(like.shape, domain))
     if not isinstance(value, Tensor) or TensorType(value.domain, value._type.shape) != wanted:
         raise InputError(f"{what} must give a {wanted}, and gives {value!r}")
-    return stored(value)
+    return value._stored()
 
 
 def _operands(call: Call, xs: Tensors) -> tuple[Tensor, ...]:

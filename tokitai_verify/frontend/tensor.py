@@ -194,6 +194,10 @@ class Tensor:
         """As one node."""
         return self
 
+    def _stored(self) -> Tensor:
+        """As one node, in a domain that kernels hold."""
+        return self
+
     def _composed(self, op: Op, args: Sequence[Tensor]) -> Tensor:
         """An op on these operands, of which this one has `_parts`."""
         raise NotImplementedError

@@ -141,7 +141,7 @@ def unmarked(graph: Graph) -> tuple[Graph, tuple[Node, ...]]:
     def moved(pairs: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
         return tuple((label, passed.get(name, name)) for label, name in pairs)
 
-    uses = (replace(u, graph=unmarked(u.graph)[0], places=moved(u.places)) for u in graph.uses)
+    uses = (replace(use, places=moved(use.places)) for use in graph.uses)
     return Graph(graph.sizes, tuple(kept), moved(graph.outputs), tuple(uses)), tuple(marks)
 
 

@@ -78,6 +78,10 @@ class Graph:
         return Draft(self).types
 
     @cached_property
+    def by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
     def inputs(self) -> dict[str, Node]:
         return {node.op.label: node for node in self.nodes if isinstance(node.op, Input)}
 

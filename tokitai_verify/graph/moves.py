@@ -113,6 +113,16 @@ class Reshape(Op):
     def define(self, index: Index, args: Sequence[Operand]) -> Expr:
         return args[0].at(self.source(index, args[0].type.shape))
 
+    def viewed(self, x: Operand, index: Index) -> Expr:
+        """`define`, for a proof that becomes no kernel. It divides by one size at a time."""
+        source, shape = [ZERO] * len(x.type.shape), x.type.shape
+        for old, new in _groups(shape, self.shape) if ZERO not in shape else ():
+            offset = flatten([index[axis] for axis in new], [self.shape[axis] for axis in new])
+            for axis in old[:0:-1]:
+                offset, source[axis] = offset // shape[axis], offset % shape[axis]
+            source[old[0]] = offset
+        return x.at(tuple(source))
+
     def source(self, index: Index, shape: Shape, *, by_sizes: bool = False) -> Index:
         """Offsets are taken within the smallest groups of axes that have equal products.
 

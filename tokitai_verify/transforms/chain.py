@@ -6,11 +6,14 @@ A zero is a missing entry, and never a node.
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 
+from tokitai_verify.algebra.viewed import underlying
 from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.graph.custom import Called
 from tokitai_verify.graph.graph import Node
 from tokitai_verify.graph.indexing import Bind
 from tokitai_verify.graph.moves import Broadcast
 from tokitai_verify.graph.pointwise import Detach
+from tokitai_verify.transforms import marks
 from tokitai_verify.transforms.idioms import idiom_at
 from tokitai_verify.transforms.sites import Applier, Given, Site, is_real, site_of
 
@@ -39,15 +42,18 @@ class Tape:
         """Those between the roots and these ends, the last first; and all that the roots move."""
         draft, nodes, moving = self.builder.draft, self._nodes(), set(self.roots)
         for node in nodes:
-            varies = is_real(draft.types[node.name]) and not isinstance(node.op, Detach)
+            varies = is_real(underlying(draft.types[node.name])) and not isinstance(node.op, Detach)
             if (varies or kind == "vmap") and not moving.isdisjoint(node.args):
                 moving.add(node.name)
         sites, needed = [], set(ends)
         for node in reversed(nodes):
             if node.name in needed and node.name in moving:
-                idiom = None if kind == "vmap" else idiom_at(draft, node, moving)
-                sites.append(site := idiom or site_of(draft, node))
-                needed.update(site.operands)
+                if isinstance(node.op, Called):
+                    sites.append(marks.site_at(draft, node, node.op, kind))
+                else:
+                    idiom = None if kind == "vmap" else idiom_at(draft, node, moving)
+                    sites.append(idiom or site_of(draft, node))
+                needed.update(sites[-1].operands)
         return sites, moving
 
     def _forwards(

@@ -19,6 +19,7 @@ from tokitai_verify.graph.moves import Windows
 from tokitai_verify.graph.op import Op
 from tokitai_verify.graph.pointwise import Add, Apply, Mul, Neg, Sub
 from tokitai_verify.graph.reductions import Max, Sum
+from tokitai_verify.transforms.rules.common import places
 from tokitai_verify.transforms.rules.pointwise import ERF_SLOPE
 from tokitai_verify.transforms.sites import Site, region
 from tokitai_verify.transforms.splicing import operand_of
@@ -120,13 +121,15 @@ def _vjp(rule: Linear, axis: int, args: tuple[Tensor, ...], y: Tensor, g: Tensor
     return [rule(g, args, y, axis)]
 
 
-def _firsts(x: Tensor) -> Tensor:
-    return x._builder.iota(x.shape[-1]) == x.argmax(-1, keepdims=True)
+def _firsts(x: Tensor, y: Tensor) -> Tensor:
+    """Only a tie asks for the argmax, so the proof need not follow one along a window."""
+    hit, first = x == y.unsqueeze(-1), places(x, x.ndim - 1) == x.argmax(-1, keepdims=True)
+    return where(where(hit, x._unit("one"), 0).sum(-1, keepdims=True) == 1, hit, first)
 
 
 _POOLING = {
-    "jvp": lambda args, y, tangents: where(_firsts(args[0]), tangents[0], 0).sum(-1),
-    "vjp": lambda args, y, g: [where(_firsts(args[0]), g.unsqueeze(-1), 0)],
+    "jvp": lambda args, y, tangents: where(_firsts(args[0], y), tangents[0], 0).sum(-1),
+    "vjp": lambda args, y, g: [where(_firsts(args[0], y), g.unsqueeze(-1), 0)],
 }
 """As in PyTorch, the first of a window's greatest elements takes all, where a `max` shares."""
 

@@ -12,7 +12,7 @@ from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.lengths import position
 from tokitai_verify.frontend.programs import model_of
 from tokitai_verify.frontend.tensor import Builder, Tensor
-from tokitai_verify.frontend.tracer import Program, called, labelled
+from tokitai_verify.frontend.tracer import TRACING, Program, called, labelled
 from tokitai_verify.graph.moves import Pad, Slice
 from tokitai_verify.transforms import functions
 from tokitai_verify.transforms.sites import is_real
@@ -80,7 +80,13 @@ class _Source:
         builder = Builder(lambda: "the transform")
         builder.sizes = {size.name: size for size in (*self.graph.sizes, *sizes)}
         inputs = {label: builder.input(label, type) for label, type in types.items()}
-        return Program(function, builder.finish(body(self.replayed, inputs)))
+        outer = TRACING.set(builder)
+        try:
+            # The rules of a user's op are in no model, so a program that has some is traced again.
+            outputs = body(self.called if self.model.marks else self.replayed, inputs)
+        finally:
+            TRACING.reset(outer)
+        return Program(function, builder.finish(outputs))
 
 
 def as_function(f: Any) -> Callable[..., Any]:

@@ -5,6 +5,7 @@ What it made goes on record as a `RuleUse`, from which the checker derives its o
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from tokitai_verify.algebra.domains import TensorType
@@ -12,10 +13,13 @@ from tokitai_verify.algebra.types import FLOATS, NARROW
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.tensor import Builder, Tensor
 from tokitai_verify.frontend.tracer import TRACING
+from tokitai_verify.graph.custom import unmarked
 from tokitai_verify.graph.graph import Draft, Graph, Node, RuleUse
 from tokitai_verify.graph.group import Member
 from tokitai_verify.graph.leaves import Input
+from tokitai_verify.graph.pointwise import Apply
 from tokitai_verify.graph.registry import REGISTRY, has_rule, rule_of
+from tokitai_verify.graph.staged import Require
 from tokitai_verify.transforms.splicing import splice, tensor_named
 
 KINDS = ("jvp", "vjp", "vmap")
@@ -48,7 +52,7 @@ class Site:
 def site_of(draft: Draft, node: Node) -> Site:
     rules = {kind: rule_of(node.op, kind) for kind in KINDS if has_rule(node.op, kind)}
     step, types = Member(node.op, tuple(range(len(node.args)))), map(draft.types.get, node.args)
-    name = str(node.op) if "name" in vars(node.op) else REGISTRY.of(node.op).name
+    name = node.op.name if isinstance(node.op, Apply) else REGISTRY.of(node.op).name
     return Site(name, (step,), (*filter(None, types),), None, rules, node.args, (node.name,), node)
 
 
@@ -108,10 +112,13 @@ class _Trace:
                 )
             self.outputs[label] = value._name
 
-    def jvp(self, moving: Collection[int]) -> None:
+    def tangents(self, moving: Collection[int]) -> Given:
         types = enumerate(self.site.types)
-        tangents = tuple(self.input(f"t{n}", type) if n in moving else None for n, type in types)
-        self.output("jvp", "t", self.run("jvp", self.args, self.out, tangents), self.out._type)
+        return tuple(self.input(f"t{n}", type) if n in moving else None for n, type in types)
+
+    def jvp(self, moving: Collection[int]) -> None:
+        found = self.run("jvp", self.args, self.out, self.tangents(moving))
+        self.output("jvp", "t", found, self.out._type)
 
     def vjp(self, moving: Collection[int]) -> None:
         found = self.run("vjp", self.args, self.out, self.input("g", self.out._type))
@@ -139,6 +146,10 @@ class _Recipe:
     uses: tuple[RuleUse, ...]
     """Of the transforms that the rule itself has called."""
 
+    @cached_property
+    def unmarked(self) -> Graph:
+        return unmarked(self.graph)[0]
+
 
 class Applier:
     def __init__(self, builder: Builder) -> None:
@@ -150,9 +161,12 @@ class Applier:
             getattr(trace, kind)(moving)
             draft, uses = trace.builder.draft, tuple(trace.builder.uses)
             placed = [name for use in uses for _, name in use.places]
-            nodes = tuple(draft.live([*trace.outputs.values(), *placed]))
+            guards = [node.name for node in draft.nodes.values() if isinstance(node.op, Require)]
+            nodes = tuple(draft.live([*trace.outputs.values(), *placed, *guards]))
             if kind == "vjp" and "jvp" in site.rules:
                 trace.jvp(moving)  # no program holds it: it is what the vjp is the adjoint of
+            elif kind == "vjp":
+                trace.tangents(moving)
             inputs = (node.name for node in draft.nodes.values() if isinstance(node.op, Input))
             whole = tuple(draft.live([*inputs, *trace.outputs.values()]))
             graph = Graph((), whole, tuple(trace.outputs.items()))
@@ -174,7 +188,7 @@ class Applier:
         outputs = (pair for pair in recipe.graph.outputs if (kind, pair[0]) != ("vjp", "t"))
         results = {label: values[name] for label, name in outputs}
         places = tuple((label, value._name) for label, value in results.items())
-        self.builder.uses.append(RuleUse(kind, site.name, recipe.graph, places))
+        self.builder.uses.append(RuleUse(kind, site.name, recipe.unmarked, places))
         return results
 
     def _forwards(self, site: Site, kind: str, label: str, given: Given) -> Tensor | None:

@@ -135,7 +135,7 @@ class Reduction:
         ways: list[Callable[[], Rewritten | None]] = [partial(self._inner, deep)]
         if deep:
             ways = [self._empty, *ways, self._simpler, self._by_cases, self._cut, self._flattened]
-        ways += [self._apart, self._monotone, *[self._reversed, self._swapped] * deep]
+        ways += [self.apart, self._monotone, *[self._reversed, self._swapped] * deep]
         return next(filter(None, (way() for way in ways)), None)
 
     def _over(self, term: Expr, extent: Expr | None = None) -> Fold:
@@ -244,7 +244,7 @@ class Reduction:
     def _is_counter(self, index: Expr) -> bool:
         return (linear(index, self.k.name) or [0])[0] == 1
 
-    def _apart(self) -> Rewritten | None:
+    def apart(self) -> Rewritten | None:
         monoid, k, term = self.monoid, self.k, self.term
         if monoid.op != "add":
             if k.name not in term.free and monoid.op != "mul":

@@ -43,9 +43,9 @@ def summed_at(x: Tensor, indices: Tensor, g: Tensor, axis: int) -> Tensor:
         hit = _position(part(indices, axis, k, 1), x, axis) == places(x, axis)
         return where(hit, part(g, axis, k, 1), 0)
 
-    if isinstance(count, Const) and 0 < count.value <= _FEW:
-        if put(x._type.shape, axis, count) == g._type.shape:
-            return reduce(operator.add, map(term, range(count.value)))
+    whole = put(x._type.shape, axis, count) == g._type.shape
+    if whole and isinstance(count, Const) and 0 < count.value <= _FEW:
+        return reduce(operator.add, map(term, range(count.value)))
 
     def scattered(x: Tensor, g: Tensor) -> Tensor:
         return applied(Scatter(axis, "add"), zeros_like(x), indices.broadcast_to(g.shape), g)

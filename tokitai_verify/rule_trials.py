@@ -1,0 +1,219 @@
+"""A rule on the reference, beside finite differences of the op or a loop over the batch."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.types import NARROW
+from tokitai_verify.checker.derivatives import Stated
+from tokitai_verify.errors import InputError, RefutedError, UnprovedError
+from tokitai_verify.graph.custom import Opaque
+from tokitai_verify.graph.graph import Model
+from tokitai_verify.provers.solver import Answer
+from tokitai_verify.reference import samples
+from tokitai_verify.reference.arithmetic import exact_arithmetic
+from tokitai_verify.reference.enclosure import Enclosing
+from tokitai_verify.reference.evaluate import evaluated
+from tokitai_verify.runtime.tasks import shape_at
+from tokitai_verify.unproved import admitted_sizes, examples
+
+_CASES, _PLACES = 4, 8
+_MOST_ELEMENTS = 2**22
+"""In any one value of a case. The nearer a case comes to it, the fewer places are tried."""
+_IN_DOUBLES = 2.0**-44
+"""The unit of rounding of an enclosure's value, which is a double, with room to spare."""
+_SEED = -1.5
+"""The one element of a tangent or cotangent that is not 0. A nonlinear rule shows at it."""
+Place = tuple[int, ...]
+
+
+class Trial:
+    def __init__(self, model: Model, rule: Stated) -> None:
+        self.model, self.rule, self.graph = model, rule, rule.use.graph
+        self.outputs = dict(self.graph.outputs)
+        self.types = {label: self.graph.types[n.name] for label, n in self.graph.inputs.items()}
+        self.types |= {label: self.graph.types[name] for label, name in self.graph.outputs}
+
+    @cached_property
+    def _roughness(self) -> float | None:
+        """If it cannot be run in doubles, the largest unit of rounding in it."""
+        domains = {type.domain for type in self.graph.types.values()}
+        opaque = any(isinstance(node.op, Opaque) for node in self.graph.nodes)
+        if opaque or any(domain.name in NARROW for domain in domains):
+            return max((domain.rounding or (0.0,))[0] for domain in domains)
+        return None
+
+    def _value(self, label: str, changed: Mapping[str, Any] | None = None) -> np.ndarray:
+        model: Any = SimpleNamespace(graph=self.graph, constants=self.model.constants)
+        arithmetic = Enclosing if self._roughness is None else exact_arithmetic
+        inputs, root = {**self.inputs, **(changed or {})}, [self.outputs[label]]
+        *_, (_, value) = evaluated(model, inputs, dict(self.sizes), arithmetic, roots=root)
+        array = np.asarray(value.value if self._roughness is None else value)
+        return array.astype(np.float64) if self.types[label].domain.rounding else array
+
+    def _draw(self, case: int) -> dict[str, np.ndarray]:
+        """Every other case is within the domains of log, sqrt and asin."""
+        inputs = {}
+        for label in self.graph.inputs:
+            domain, shape = self.types[label].domain, shape_at(self.types[label], self.sizes)
+            if label[0] in "tg":
+                inputs[label] = np.zeros(shape, domain.dtype)
+            elif domain.rounding and case % 2:
+                inputs[label] = np.asarray(self.random.uniform(0.1, 0.9, shape), domain.dtype)
+            elif domain.dtype.kind in "iu" and not domain.size:
+                inputs[label] = samples.small_integers(self.random, domain.dtype, shape)
+            else:
+                inputs[label] = samples.ordinary(self.random, domain.dtype, shape, domain.size)
+        if isinstance(op := self.graph.by_name[self.outputs["y"]].op, Opaque):
+            labels = [f"x{n}" for n in range(op.count_operands())]
+            shapes, batches = [inputs[x].shape for x in labels], [f"b{x[1:]}" for x in labels]
+            inputs |= zip(labels, examples(op.call, shapes, self.random), strict=True)
+            for member in (
+                range(shape_at(self.types["b"], self.sizes)[0]) if "b" in self.types else ()
+            ):
+                for label, x in zip(batches, examples(op.call, shapes, self.random), strict=True):
+                    if label in inputs:
+                        inputs[label][member] = x
+        return inputs
+
+    def _refute(self, kind: str, found: str) -> NoReturn:
+        sizes = [f"{name[1:]} = {n}" for name, n in self.sizes.items() if name in self.rule.sizes]
+        shown = (
+            f"\n  {label} = {np.array2string(x, threshold=24, prefix=' ' * 7)}"
+            for label, x in self.inputs.items()
+            if label[0] == "b" or (label[0] == "x" and f"b{label[1:]}" not in self.inputs)
+        )
+        raise RefutedError(
+            f"refuted: the {kind} of {self.rule.use.name} (at {self.rule.span})\n"
+            f"  replayed at {', '.join(sizes) or 'its sizes'}: {found}{''.join(shown)}"
+        )
+
+    def _places(self, label: str, index: str) -> list[Place]:
+        """The lead's, the last, the first, and some more."""
+        shape = shape_at(self.types[label], self.sizes)
+        count = math.prod(shape)
+        flat = [count - 1, 0, *self.random.permutation(count)][: self.tries] if count else []
+        found = [tuple(map(int, np.unravel_index(n, shape))) for n in flat]
+        lead = tuple(int(self.lead.get(f"{index}{axis}", -1)) for axis in range(len(shape)))
+        inside = all(0 <= at < length for at, length in zip(lead, shape, strict=True))
+        return [*dict.fromkeys([lead] * inside + found)]
+
+    def _seeded(self, output: str, label: str, place: Place) -> np.ndarray:
+        if output not in self.outputs:
+            return np.zeros(
+                shape_at(self.types["y" if output == "t" else f"x{output[1:]}"], self.sizes)
+            )
+        (seed := self.inputs[label].copy())[place] = _SEED
+        return self._value(output, {label: seed}) / _SEED + 0.0
+
+    def _differences(self, label: str, place: Place) -> tuple[np.ndarray, np.ndarray]:
+        """A column of the Jacobian, and a bound on its error that a kink near by makes large."""
+        unit, x = self._roughness or _IN_DOUBLES, self.inputs[label]
+        x = x.astype(np.float64) if self._roughness is None else x
+        step, ys, xs = 4 * unit**0.5 * max(abs(float(x[place])), 1), [], []
+        for steps in (-2, -1, 0, 1, 2):
+            (moved := x.copy())[place] = float(x[place]) + steps * step
+            ys, xs = [*ys, self._value("y", {label: moved})], [*xs, float(moved[place])]
+        slopes = np.stack([(ys[n + 1] - ys[n]) / (xs[n + 1] - xs[n]) for n in range(4)])
+        largest = np.abs(ys[2][np.isfinite(ys[2])]).max(initial=1)
+        noise = 16 * unit * largest / step + max(unit**0.5, 1e-5) * np.abs(slopes).max(0)
+        return slopes.mean(0), np.ptp(slopes, axis=0) + noise
+
+    def _derivatives(self) -> bool:
+        kind, compared = self.rule.use.kind, False
+        for n in sorted(label[1:] for label in self.graph.inputs if label[0] == "t"):
+            rows: dict[Place, np.ndarray] = {}
+            for j in self._places(f"x{n}", "j"):
+                column, error = self._differences(f"x{n}", j)
+                entries: list[tuple[str, Place, float]] = []
+                if column.size and (kind == "jvp" or "t" in self.outputs):
+                    found = self._seeded("t", f"t{n}", j)
+                    entries.append(("jvp", i := _worst(np.abs(found - column) - error), found[i]))
+                for i in (
+                    [_worst(np.abs(column)), *self.rows] if column.size and kind == "vjp" else ()
+                ):
+                    rows[i] = rows[i] if i in rows else self._seeded(f"g{n}", "g", i)
+                    entries.append(("vjp", i, rows[i][j]))
+                for rule, i, value in entries:
+                    compared |= bool(np.isfinite(value + column[i]))
+                    if abs(value - column[i]) > error[i]:
+                        self._refute(
+                            rule,
+                            f"it makes the derivative of y{[*i]} by x{n}{[*j]} {value:.6g}, and "
+                            f"finite differences of the op give {column[i]:.6g} ± {error[i]:.1g}",
+                        )
+        return compared
+
+    def _batches(self) -> bool:
+        found, labels = self._value("b"), [label for label in self.inputs if label[0] == "b"]
+        share = (self._roughness or _IN_DOUBLES) ** 0.5 + 1e-5
+        for member in sorted({place[0] for place in self._places("b", "i")}):
+            want = self._value("y", {f"x{b[1:]}": self.inputs[b][member, ...] for b in labels})
+            wrong = got = np.asarray(found[member])
+            if self.types["b"].domain.rounding:
+                wrong = np.abs(got - want) > share * np.abs(want[np.isfinite(want)]).max(initial=1)
+            else:
+                wrong = got != want
+            if wrong.any():
+                i = _worst(wrong)
+                self._refute("vmap", f"it gives {got[i]} at {[member, *i]}, and the op {want[i]}")
+        return bool(found.size)
+
+    @np.errstate(all="ignore")
+    def _case(self, sizes: dict[str, int], case: int, lead: Answer) -> bool:
+        """Whether anything was compared."""
+        self.sizes, self.lead, self.random = sizes, lead.values, np.random.default_rng(case)
+        largest = max(math.prod(shape_at(type, sizes)) for type in self.graph.types.values())
+        if largest > _MOST_ELEMENTS:
+            return False
+        self.tries = min(_PLACES, 1 + _MOST_ELEMENTS // (16 * largest + 1))
+        self.inputs, self.rows = self._draw(case), self._places("y", "i")
+        for (label, place), value in lead.elements.items():
+            if label[0] in "xb" and label in self.inputs and min(place, default=0) >= 0:
+                with suppress(IndexError, OverflowError):
+                    self.inputs[label][place] = value
+        return self._batches() if self.rule.use.kind == "vmap" else self._derivatives()
+
+    def follow(self, lead: Answer) -> None:
+        """At the sizes of a counterexample of z3's, with its values and with others."""
+        source = self.model.graph
+        sizes = {s.var.name: int(lead.values.get(s.var.name, max(s.min, 1))) for s in source.sizes}
+        own = (fact for fact in source.size_facts if fact.free <= self.rule.sizes)
+        if lead.verdict == "refuted" and all(evaluate(fact, sizes) for fact in own):
+            for case, each in enumerate((replace(lead, elements={}), lead)):
+                with suppress(InputError):
+                    self._case(sizes, case, each)
+        _ = self._agreements
+
+    @cached_property
+    def _agreements(self) -> int:
+        return sum(self._corpus())
+
+    def _corpus(self) -> Iterator[bool]:
+        found = admitted_sizes(self.model.graph, np.random.default_rng(0))
+        for case, sizes in enumerate(islice(found, _CASES)):
+            with suppress(InputError):  # a guard, or a kernel, may refuse these values
+                yield self._case(sizes, case, Answer(""))
+
+    def run(self) -> int:
+        """The number of inputs at which it agrees."""
+        if self._agreements:
+            return self._agreements
+        use = self.rule.use
+        raise UnprovedError(
+            f"{self.rule.span}: the {use.kind} of {use.name} is not proved, and no input was found "
+            "to test it at"
+        )
+
+
+def _worst(scores: Any) -> Place:
+    ranked = np.nan_to_num(np.asarray(scores, np.float64), nan=-np.inf)
+    return tuple(map(int, np.unravel_index(np.argmax(ranked), ranked.shape)))
