@@ -7,16 +7,24 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.algebra.domains import TensorType
+from tokitai_verify.algebra.expr import Expr
 from tokitai_verify.checker.arena import check_arena
 from tokitai_verify.errors import InputError
 from tokitai_verify.runtime import memory, placement, pool
+from tokitai_verify.runtime.resizing import BySizes
 from tokitai_verify.runtime.tasks import Sizes, Task, arguments, bytes_at
 
 _NOWHERE, _ARENA, _LENT = range(3)
 """The bases of a call: zero, for what lies at a fixed address; its arena; each array it is lent."""
 _NO_ARENA = memory.block(0)
+_SLACK = 1.5
 
 Run = Callable[[Mapping[int, np.ndarray]], None]
+
+
+def _named_by(task: Task) -> tuple[Expr, ...]:
+    assert task.variant
+    return (*task.variant.sizes, task.variant.work)
 
 
 class Batch:
@@ -43,7 +51,7 @@ class Batch:
         self.breaks: list[tuple[int, Task]] = []
         self.distinct: list[Task] = []
         self.inner: dict[int, int] = {}
-        """For each value in the arena, which of `forms` it has."""
+        """For each value in the arena, the number of its type among the distinct ones."""
         kinds: dict[Hashable, int] = {}
         forms: dict[TensorType, int] = {}
         for task in tasks:
@@ -62,7 +70,11 @@ class Batch:
             self.places[2 * value + 1] = whole.ctypes.data
         for value, base in self.lent.items():
             self.places[2 * value] = base
-        self.forms, self.lives = list(forms), placement.lifetimes(self.accesses, self.inner)
+        self.lives = placement.lifetimes(self.accesses, self.inner)
+        self._launches = BySizes(self.distinct, _named_by, self._launch)
+        self._lengths = BySizes([*forms], lambda type: type.shape, bytes_at)
+        self._layout: tuple[list[int], array[int], int] | None = None
+        """The bytes for each form that the last arena had room for, its places, and its size."""
 
     def _launch(self, task: Task, sizes: Sizes, threads: int) -> "array[int]":
         variant = task.variant
@@ -71,8 +83,17 @@ class Batch:
         return pool.launch(variant.kernel, function, *arguments(variant, task.node, sizes, threads))
 
     def _arena(self, sizes: Sizes) -> tuple["array[int]", int]:
-        """The place of every value, and the bytes of the arena."""
-        distinct = [bytes_at(type, sizes) for type in self.forms]
+        """The place of every value, and the bytes of the arena.
+
+        A layout serves any values that are no longer than its own, so one grows to fit them all.
+        """
+        distinct = self._lengths(sizes)
+        if last := self._layout:
+            both = [*map(max, distinct, last[0])]
+            if sum(both) <= _SLACK * sum(distinct):
+                if both == last[0]:
+                    return last[1:]
+                distinct = both
         lengths = {value: distinct[form] for value, form in self.inner.items()}
         offsets, size = placement.place(self.lives, lengths)
         check_arena(self.accesses, lengths, offsets, size)
@@ -81,11 +102,12 @@ class Batch:
         places = self.places[:]
         for value in lengths:
             places[2 * value + 1] = offsets[value]
+        self._layout = distinct, places, size
         return places, size
 
     def at_sizes(self, sizes: Sizes, threads: int, *, once: bool = False) -> Run:
         """A function of the lent arrays. If it is to run `once`, its arena is not kept."""
-        launches = [self._launch(task, sizes, threads) for task in self.distinct]
+        launches = self._launches(sizes, threads)
         places, size = self._arena(sizes)
         launch, end = pool.List(launches, self.steps, places, threads).run, len(self.steps)
         breaks = []
