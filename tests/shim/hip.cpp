@@ -87,6 +87,12 @@ hipError_t hipMalloc(void **at, size_t bytes) {
   return !bytes || (*at = shim_allocate(bytes)) ? hipSuccess : hipErrorOutOfMemory;
 }
 
+hipError_t hipMemGetInfo(size_t *free, size_t *total) {
+  ENTER(hipErrorInvalidValue, "");
+  *free = *total = 1ull << 32;
+  return hipSuccess;
+}
+
 hipError_t hipFree(void *at) {
   ENTER(hipErrorInvalidValue, "");
   return !at || shim_free(at) ? hipSuccess : hipErrorInvalidValue;

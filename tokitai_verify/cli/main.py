@@ -12,7 +12,15 @@ from typing import Annotated, Any
 import typer
 
 from tokitai_verify import functions
-from tokitai_verify.cli import matrices
+from tokitai_verify.cli import experts, matrices
+from tokitai_verify.cli.arguments import (
+    Json,
+    OwnTarget,
+    Target,
+    Threads,
+    Timeout,
+    check_destination,
+)
 from tokitai_verify.cli.doctor import examine
 from tokitai_verify.cli.equiv import destinations, facts_of, parsed_ranges
 from tokitai_verify.cli.kernel import prove_kernel
@@ -35,24 +43,14 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 Program = Annotated[
     str, typer.Argument(help="A .onnx, .onnxtxt or .tkplan file, or file.py[:name].")
 ]
-_TARGETS = "cpu, cuda, hip, auto (a GPU if there is one), or reference (plain NumPy)."
-Target = Annotated[str, typer.Option(help=_TARGETS)]
-OwnTarget = Annotated[
-    str | None, typer.Option(help=f"{_TARGETS} By default cpu, or a saved plan's own.")
-]
 Numerics = Annotated[str, typer.Option(help="real (rounding may differ) or exact (bit for bit).")]
 Mode = Annotated[str, typer.Option(help="fast, audited, checked, reference or research.")]
-Threads = Annotated[
-    int | None, typer.Option(help="The most threads to use. By default, all cores.")
-]
-Timeout = Annotated[float, typer.Option(help="The limit on each z3 query, in seconds.")]
 Weighing = Annotated[
     str, typer.Option(help="How the planner weighs costs: balanced, strict or permissive.")
 ]
 Unproved = Annotated[
     bool, typer.Option("--allow-unproved", help="Take opaque ops, which are tested at best.")
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Matrix = Annotated[Path, typer.Argument(help="A .npy, .csv or Matrix Market (.mtx) file.")]
 Ring = Annotated[
     str | None,
@@ -82,19 +80,6 @@ def _top(
 
     Exit status: 0 proved, 1 refuted, 2 bad input, 3 unknown or no prover, 4 internal error.
     """
-
-
-def _check_destination(
-    path: Path | None, suffixes: Sequence[str], sources: Sequence[Path] = ()
-) -> None:
-    if path is None:
-        return
-    if path.suffix.lower() not in suffixes:
-        raise InputError(f"cannot write {path}: the name must end in {' or '.join(suffixes)}")
-    if not path.absolute().parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
-        raise InputError(f"{path} is an input; writing the outputs there would lose it")
 
 
 def _proved(
@@ -141,13 +126,13 @@ def run(
     """Prove a program, then run it on arrays from files."""
 
     def command(progress: Progress) -> Facts:
-        _check_destination(output, [".npz"])
+        check_destination(output, [".npz"])
         start = time.perf_counter()
         plan = _proved(
             program, target, (numerics, threads, mode), weights, timeout, progress, unproved, trust
         )
         files = [split_argument(argument, list(plan.inputs))[1] for argument in inputs or ()]
-        _check_destination(output, [".npz"], files)
+        check_destination(output, [".npz"], files)
         arrays = read_inputs(inputs or (), plan.inputs)
         built(plan)
         seconds = {"compile": time.perf_counter() - start}
@@ -192,7 +177,7 @@ def check(
     """Prove a program without running it."""
 
     def command(progress: Progress) -> Facts:
-        _check_destination(plan, [".tkplan"])
+        check_destination(plan, [".tkplan"])
         if sign and not plan:
             raise InputError("--sign needs --plan, the file to sign")
         if sign:
@@ -231,7 +216,7 @@ def kernel(
     """Prove a handwritten kernel or schedule against its specification, or show where it fails."""
 
     def command(progress: Progress) -> Facts:
-        _check_destination(plan, [".tkplan"])
+        check_destination(plan, [".tkplan"])
         effort = Effort(timeout, progress=progress)
         options = Options("cpu" if target is None else target, numerics, effort=effort)
         return prove_kernel(file, options, target is None, plan, emit)
@@ -281,7 +266,7 @@ def _on_matrices(
     as_json: bool,
 ) -> int:
     def command(progress: Progress) -> Facts:
-        _check_destination(output, matrices.SUFFIXES, files)
+        check_destination(output, matrices.SUFFIXES, files)
         return matrices.computed(
             job, files, domain, output, options(Effort(timeout, progress=progress))
         )
@@ -379,14 +364,18 @@ def equiv(
     """Prove that B is defined and equal wherever A is, or find an input at which it is not."""
 
     def command(progress: Progress) -> Facts:
-        _check_destination(counterexample, [".npz"])
+        check_destination(counterexample, [".npz"])
         for path in destinations(counterexample) if counterexample else ():
-            _check_destination(path, [".npz", ".onnx"], [Path(a), Path(b)])
+            check_destination(path, [".npz", ".onnx"], [Path(a), Path(b)])
         effort = Effort(timeout, progress=progress)
         result = decided(a, b, numerics, parsed_ranges(ranges or ()), effort)
         return facts_of(result, counterexample)
 
     return report(command, as_json)
+
+
+for _command in (experts.train, experts.infer, experts.serve):
+    app.command()(_command)
 
 
 @app.command()

@@ -20,7 +20,7 @@ _TEXTS = {".csv": read_table, ".mtx": read_matrix_market}
 T = TypeVar("T")
 
 
-def _read(path: Path) -> np.ndarray | dict[str, np.ndarray]:
+def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
     try:
         if path.suffix.lower() == ".safetensors":
             from safetensors.numpy import load_file
@@ -56,7 +56,7 @@ def read_matrix(path: Path, domain: Domain | None) -> np.ndarray:
         raise InputError(f"there is no file {path}")
     if (suffix := path.suffix.lower()) in _TEXTS:
         return _read_text(_TEXTS[suffix], path, domain)
-    if suffix != ".npy" or not isinstance(array := _read(path), np.ndarray):
+    if suffix != ".npy" or not isinstance(array := read_arrays(path), np.ndarray):
         raise InputError(f"{path} is not a .npy, .csv or .mtx file")
     return from_npy(array, domain)
 
@@ -94,7 +94,7 @@ def _from_file(
     label = label or (next(iter(types)) if len(types) == 1 else None)
     if label is None and suffix not in _ARCHIVES:
         raise InputError(f"say which input {path} is, as NAME={path}: {', '.join(types)}")
-    content = _of_rank(path, types[label]) if label and suffix in _TEXTS else _read(path)
+    content = _of_rank(path, types[label]) if label and suffix in _TEXTS else read_arrays(path)
     if isinstance(content, np.ndarray):
         return {label or path.stem: content}
     if label and len(content) == 1:

@@ -14,18 +14,19 @@ from tokitai_verify.frontend.numerals import NUMBER, as_domain, number
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _SPREADSHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
 _COMMENT = re.compile(rf"sep=|(?!{_SPREADSHEET_ERROR})#")
-_MISSING = re.compile(rf"{_SPREADSHEET_ERROR}|na|n/a|null|none", re.I)
-_Rows = list[tuple[int, list[str]]]
+MISSING = re.compile(rf"{_SPREADSHEET_ERROR}|na|n/a|null|none", re.I)
+_QUOTED = re.compile(r'"[^"]*"')
+Rows = list[tuple[int, list[str]]]
 
 
-def _rows(path: Path) -> _Rows:
+def read_rows(path: Path, comment: re.Pattern[str] = _COMMENT) -> Rows:
     """The rows that are not blank, each with its line number."""
     try:
         lines = path.read_text(encoding="utf-8-sig").replace("\N{MINUS SIGN}", "-").split("\n")
         lines = [line.replace(" + ", "+") if "O(" in line else line for line in lines]
-        lines = ["" if _COMMENT.match(line) else line for line in lines]
+        lines = ["" if comment.match(line) else line for line in lines]
         ending = "".join([line.strip() for line in lines if line.strip()][-3:])
-        delimiter = next((mark for mark in "\t;," if mark in ending), " ")
+        delimiter = next((mark for mark in "\t;," if mark in _QUOTED.sub("", ending)), " ")
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except UnicodeDecodeError as error:
@@ -48,12 +49,12 @@ def _is_heading(cells: list[str]) -> bool:
     """Words alone. A row with one mistyped number in it must be reported, not skipped."""
     words = [cell for cell in cells if cell]
     return all(
-        re.match(r"(?!O\()\W*[^\W\d]", w) and not NUMBER.fullmatch(w) and not _MISSING.fullmatch(w)
+        re.match(r"(?!O\()\W*[^\W\d]", w) and not NUMBER.fullmatch(w) and not MISSING.fullmatch(w)
         for w in words
     )
 
 
-def _numbers_its_columns(rows: _Rows) -> bool:
+def _numbers_its_columns(rows: Rows) -> bool:
     """A first row of 0, 1, 2, ... that follows an empty cell, or stands over fractions alone."""
     if len(rows) < 2:
         return False
@@ -65,7 +66,7 @@ def _numbers_its_columns(rows: _Rows) -> bool:
     )
 
 
-def _decimal_commas(path: Path, rows: _Rows) -> _Rows:
+def decimal_commas(path: Path, rows: Rows) -> Rows:
     commas = [(line, cell) for line, cells in rows for cell in cells if "," in cell]
     points = any("." in cell for _, cells in rows for cell in cells)
     if commas and (points or all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in commas)):
@@ -81,7 +82,7 @@ def _decimal_commas(path: Path, rows: _Rows) -> _Rows:
 
 def read_table(path: Path, domain: Domain) -> np.ndarray:
     """A matrix. Headings are skipped."""
-    rows = _rows(path)
+    rows = read_rows(path)
     if _numbers_its_columns(rows):
         raise InputError(
             f"{path}, line {rows[0][0]}: this row may number the columns; "
@@ -97,7 +98,7 @@ def read_table(path: Path, domain: Domain) -> np.ndarray:
     if not rows:
         raise InputError(f"{path} holds no numbers")
     values, width = [], len(rows[0][1])
-    for line, cells in _decimal_commas(path, rows):
+    for line, cells in decimal_commas(path, rows):
         if len(cells) != width:
             raise InputError(
                 f"{path}, line {line}: {len(cells)} values, and the first row has {width}"

@@ -2,9 +2,11 @@
 
 import ctypes
 import math
+import os
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +21,14 @@ _WORTH_ALIGNING = 2**16
 class Block(NamedTuple):
     bytes: np.ndarray
     address: int
+
+
+def installed() -> int:
+    """The machine's bytes, or its container's if those are fewer."""
+    found = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):
+        return min(found, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return found
 
 
 def address(array: np.ndarray) -> int:

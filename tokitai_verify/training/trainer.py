@@ -15,7 +15,7 @@ from tokitai_verify.carried import Carried
 from tokitai_verify.compiling import compile
 from tokitai_verify.errors import InputError, TokitaiError
 from tokitai_verify.ledger import Ledger
-from tokitai_verify.runtime.memory import address, block
+from tokitai_verify.runtime.memory import address, block, installed
 from tokitai_verify.training import coverage
 from tokitai_verify.training.checkpoint import Source, checkpoint_of, opened, save_checkpoint
 from tokitai_verify.training.config import SLOT_VECTORS
@@ -29,7 +29,7 @@ from tokitai_verify.training.values import whole
 
 
 def _require_memory(system: System) -> None:
-    needed, there = system.memory["total"], os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    needed, there = system.memory["total"], installed()
     if needed > there:
         raise InputError(
             f"the system {system.name!r} needs {needed} bytes, and this machine has {there}"

@@ -181,6 +181,11 @@ class DeviceAllocation:
             self.free()
 
 
+def mem_get_info():
+    _enter("mem_get_info")
+    return 2**32, 2**32
+
+
 def mem_alloc(size):
     _enter("mem_alloc", error=MemoryError)
     _require(_unsigned(size), "mem_alloc")

@@ -94,6 +94,9 @@ class Cuda:
 
         return launch
 
+    def free_bytes(self) -> int:
+        return int(self.api.mem_get_info()[0])
+
     def allocate(self, size: int) -> Any:
         try:
             return _undying(self.api.mem_alloc(size))

@@ -41,6 +41,8 @@ class Driver(Protocol):
     ) -> Launcher:
         """`signature` has a `P` for each pointer and an `i` for each size."""
 
+    def free_bytes(self) -> int: ...
+
     def allocate(self, size: int) -> Any:
         """Memory whose `int` is its address."""
 

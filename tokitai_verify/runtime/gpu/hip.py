@@ -103,6 +103,10 @@ class Hip:
 
         return launch
 
+    def free_bytes(self) -> int:
+        self._call("hipMemGetInfo", byref(free := c_size_t()), byref(c_size_t()))
+        return free.value
+
     def allocate(self, size: int) -> Any:
         self._call("hipMalloc", byref(memory := c_void_p()), c_size_t(size))
         return memory.value

@@ -1,0 +1,194 @@
+"""A run of `train`: the split, the memory that it needs, resuming, the steps, and the score."""
+
+import math
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokitai_verify.algebra.arrays import array_digest
+from tokitai_verify.compiling import device_for, proved
+from tokitai_verify.errors import InputError
+from tokitai_verify.experts.data import Examples
+from tokitai_verify.experts.model import CHOSEN, EXPERTS
+from tokitai_verify.experts.predictor import Card, Predictor, Scaling, read_model
+from tokitai_verify.ledger import Ledger
+from tokitai_verify.plan import Options
+from tokitai_verify.runtime import memory
+from tokitai_verify.runtime.gpu.device import open_gpu
+from tokitai_verify.storage import digest
+from tokitai_verify.training import AdamW, Trainer
+from tokitai_verify.training.progress import Batches, Progress
+from tokitai_verify.training.step import traced
+from tokitai_verify.training.values import amount, whole
+
+_VALUES_OF_A_LAYER = 8
+"""For each row and unit, the most that the forward and the backward pass keep."""
+_RECENT_STEPS, _SECONDS_BETWEEN_LINES = 50, 1
+
+Facts = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that decides the bits of a run, but for its data. Each is an option of `train`."""
+
+    preset: str
+    batch_size: int
+    rate: float
+    weight_decay: float
+    held_out: float
+    seed: int
+
+
+@contextmanager
+def _stop_requests() -> Iterator[list[int]]:
+    """Ctrl-C and SIGTERM are noted, so that a step is never left half done."""
+    heard, main = list[int](), threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) * main
+    before = {n: signal.signal(n, lambda number, _: heard.append(number)) for n in numbers}
+    try:
+        yield heard
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _gib(size: int) -> str:
+    return f"{size / 2**30:.1f} GiB"
+
+
+class Fit:
+    """Making one allocates no parameter. With `resumed`, the run goes on from that file."""
+
+    def __init__(self, examples: Examples, settings: Settings, resumed: Path | None) -> None:
+        assert examples.y is not None
+        x, y, schema, self.settings = examples.x, examples.y, examples.schema, settings
+        order = Progress(whole(settings.seed, "the seed")).generator("split").permutation(len(x))
+        held = min(round(len(x) * amount(settings.held_out, "the held-out share", 1)), len(x) - 1)
+        self.held, (x, y) = (x[order[:held]], y[order[:held]]), (x[order[held:]], y[order[held:]])
+        self.rows, self.batch_size = len(x), min(whole(settings.batch_size, "a batch", 1), len(x))
+        read = digest(array_digest(examples.x), array_digest(examples.y), repr(schema))
+        outputs = None if schema.classes else Scaling.of(y)
+        run = {"data": read, **asdict(settings)}
+        self.card, self._saved = Card(settings.preset, schema, Scaling.of(x), outputs, run), None
+        if resumed:
+            self.card, self._saved = read_model(resumed)
+            self._check_same(resumed, run)
+        self.system = self.card.system(AdamW(settings.rate, weight_decay=settings.weight_decay))
+        y = self.card.outputs.applied(y) if self.card.outputs else y
+        self.data = {"x": self.card.inputs.applied(x), "y": y}
+
+    def _check_same(self, path: Path, run: Facts) -> None:
+        for name, ours in run.items():
+            if (theirs := self.card.run.get(name)) != ours:
+                how = f"with --{name.replace('_', '-')} {theirs}, not {ours}"
+                raise InputError(
+                    f"{path} was trained {'on other data' if name == 'data' else how}; give "
+                    "--fresh to replace it, or another --checkpoint"
+                )
+
+    def memory(self, on_gpu: bool) -> dict[str, int]:
+        """In bytes. The host also holds a checkpoint that it resumes, or a copy of the weights.
+
+        A GPU holds the old state and the new one at once.
+        """
+        own, mixture = self.system.memory, self.card.mixture
+        rows = self.batch_size * (CHOSEN if mixture.routes(self.batch_size) else EXPERTS)
+        state = own["parameters"] + own["learner_state"]
+        step = own["gradients"] + 4 * _VALUES_OF_A_LAYER * rows * sum(mixture.widths)
+        host = state + max(state * bool(self._saved), own["parameters"] if on_gpu else step)
+        return {"host": host} | ({"device": 2 * state + step} if on_gpu else {})
+
+    def facts(self, options: Options) -> Facts:
+        schema = self.card.schema
+        return {
+            "preset": self.card.preset,
+            "parameters": self.system.size,
+            "inputs": self.card.mixture.inputs,
+            "label": [*schema.labels],
+            "task": "classification" if schema.classes else "regression",
+            "outputs": self.card.mixture.outputs,
+            "rows": {"training": self.rows, "held_out": len(self.held[0])},
+            "memory": self.memory(bool(device_for(options.target))),
+        }
+
+    def proved(self, options: Options) -> Ledger:
+        types = Batches(self.data, self.batch_size, True).types
+        return proved(traced(self.system, self.card.mixture.loss, types), options).ledger
+
+    def trainer(self, options: Options) -> Trainer:
+        room, places = {"host": memory.installed()}, {"host": "this machine"}
+        if device := device_for(options.target):
+            with (gpu := open_gpu(device.name)).in_use():
+                room["device"], places["device"] = gpu.driver.free_bytes(), gpu.driver.name
+        for place, needed in self.memory(bool(device)).items():
+            if needed > room[place]:
+                raise InputError(
+                    f"the preset {self.card.preset} has {self.system.size:,} parameters, and at "
+                    f"this batch size needs {_gib(needed)} on {places[place]}, which has "
+                    f"{_gib(room[place])}"
+                )
+        trainer = Trainer(
+            self.system,
+            self.card.mixture.loss,
+            self.data,
+            batch_size=self.batch_size,
+            seed=self.settings.seed,
+            target=options.target,
+            threads=options.threads,
+            timeout=options.effort.timeout,
+        )
+        if saved := self._saved:
+            self._saved = None
+            trainer.resume(saved)
+        return trainer
+
+    def run(
+        self, trainer: Trainer, steps: int, path: Path, every: int, show: Callable[[Facts], None]
+    ) -> Facts:
+        """Up to `steps` in all. The loss and the entropy are the means of the recent steps."""
+        recent, first = deque[tuple[float, float]](maxlen=_RECENT_STEPS), trainer.steps
+        start = shown = time.perf_counter()
+
+        def standing() -> Facts:
+            loss, entropy = np.mean(recent, 0).tolist() if recent else (None, None)
+            speed = (trainer.steps - first) / (time.perf_counter() - start)
+            return {
+                "steps": trainer.steps,
+                "steps_a_second": speed,
+                "loss": loss,
+                "entropy": entropy,
+            }
+
+        stopped_by = None
+        with _stop_requests() as heard:
+            while trainer.steps < steps and not stopped_by:
+                found = trainer.step()
+                if not math.isfinite(loss := found["loss"]):
+                    raise InputError(
+                        f"the loss is {loss} at step {trainer.steps}, which was not saved; "
+                        "start again with a lower --rate"
+                    )
+                recent.append((loss, found["entropy"]))
+                stopped_by = heard[0] if heard else None
+                if stopped_by or trainer.steps == steps or not trainer.steps % every:
+                    trainer.save(path, metadata=self.card.metadata)
+                if (now := time.perf_counter()) - shown >= _SECONDS_BETWEEN_LINES:
+                    shown = now
+                    show(standing())
+        return standing() | {"resumed_at": first, "stopped_by": stopped_by}
+
+    def score(self, trainer: Trainer, options: Options) -> Facts | None:
+        x, y = self.held
+        if not len(x):
+            return None
+        predictor = Predictor(self.card, trainer.parameters, options)
+        return predictor.score(predictor(x), y)
