@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 from fractions import Fraction
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import flint
 import gudhi
@@ -16,7 +16,7 @@ from support import integers
 import tokitai_verify as tv
 from tokitai_verify.cli.main import main
 from tokitai_verify.eager import engine_for
-from tokitai_verify.sparse import elimination, matrix
+from tokitai_verify.sparse import elimination, matrix, solving
 from tokitai_verify.sparse.certificate import Entries, Pivots
 from tokitai_verify.sparse.homology import Homology
 
@@ -61,6 +61,15 @@ def test_a_matrix_that_fills_in_through_the_kernels():
     assert scipy.sparse.issparse(basis) and not ((a @ basis).data % 3).any()
 
 
+def test_rationals_outlast_an_unlucky_prime_and_have_any_size():
+    p, big = 2**31 - 1, Fraction(10**40 + 1, 3**50)
+    for row in ([p, 2 * p], [Fraction(1, p), 3], [big, 7]):
+        a = tv.Matrix([row, [0, 0], row], domain=tv.QQ)
+        basis = tv.null_space(a, target="reference").to_dense()[:, 0]
+        assert basis[0] / basis[1] == -Fraction(row[1]) / row[0]
+    assert tv.rank(tv.Matrix([[1, 1], [1, 1 + p]], domain=tv.ZZ), target="reference") == 2
+
+
 def test_other_functions_take_sparse_matrices():
     a, options = scipy.sparse.csr_array([[2, 0], [1, 3]]), {"target": "reference"}
     assert tv.rank(a, domain=tv.ZZ, **options) == 2 and tv.det(a, domain=tv.ZZ, **options) == 6
@@ -71,7 +80,7 @@ def test_other_functions_take_sparse_matrices():
             tv.rank(a, domain=domain)
 
 
-@pytest.mark.parametrize("field", [tv.GF(3), tv.QQ], ids=str)
+@pytest.mark.parametrize("field", [tv.GF(3), tv.GF(2**89 - 1)], ids=str)
 def test_too_much_fill_is_refused(field, monkeypatch):
     a = tv.Matrix(np.random.default_rng(0).random((200, 200)) < 0.025, domain=field)
     monkeypatch.setattr(elimination, "MAX_FILL", len(a.entries()[0]))
@@ -100,7 +109,7 @@ def random_complex(seed):
 
 def coboundaries(tree, field):
     cells = [[tuple(s) for s, _ in tree.get_simplices() if len(s) == n] for n in range(1, 5)]
-    for size, (faces, cofaces) in enumerate(zip(cells, cells[1:], strict=False), 1):
+    for size, (faces, cofaces) in enumerate(pairwise(cells), 1):
         columns = [faces.index(face) for each in cofaces for face in combinations(each, size)]
         rows, signs = np.divmod(np.arange(len(columns)), size + 1)
         shape = len(cofaces), len(faces)
@@ -200,14 +209,14 @@ def test_a_wrong_rest_is_refused(edit, complaint, monkeypatch):
 @pytest.mark.parametrize(
     ("edit", "complaint"),
     [
-        (lambda basis: Entries(*(x[:-1] for x in basis)), "does not lie in the kernel"),
+        (lambda basis: Entries(*(x[1:] for x in basis)), "does not lie in the kernel"),
         (lambda basis: basis._replace(columns=basis.columns * 0), "echelon"),
         (lambda basis: basis._replace(values=basis.values * 0), "echelon"),
         (lambda basis: basis._replace(rows=basis.rows - 1 - basis.rows.min()), "malformed"),
     ],
 )
 def test_a_wrong_basis_is_refused(edit, complaint, monkeypatch):
-    honest = elimination.solutions
-    monkeypatch.setattr(elimination, "solutions", lambda *args: edit(honest(*args)))
+    honest = solving.kernel
+    monkeypatch.setattr(solving, "kernel", lambda *args: edit(honest(*args)))
     with pytest.raises(tv.RefutedError, match=complaint):
         tv.null_space(deficient(tv.GF(7), 0), target="reference")

@@ -131,6 +131,9 @@ def _unbounded(array: np.ndarray, domain: Domain, whole: bool, what: str) -> np.
         return python_integers(array)
     if not whole and not all(isinstance(element, Rational) for element in array.flat):
         raise InputError(f"{what} holds {array.dtype}, and {domain} takes integers and Fractions")
+    if array.dtype.kind in "iu":
+        distinct, places = np.unique(array, return_inverse=True)
+        return each(Fraction, distinct.astype(object))[places.ravel()].reshape(array.shape)
     exact = python_integers(array) if whole else array
     return each(lambda x: Fraction(int(x.numerator), int(x.denominator)), exact)
 

@@ -1,8 +1,9 @@
 """Certified linear algebra on integer matrices, over the rationals. It works modulo primes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
+from itertools import islice
 
 import numpy as np
 
@@ -22,20 +23,23 @@ def _hadamard(a: np.ndarray) -> int:
     return math.prod(math.isqrt(square) + 1 for square in (a * a).sum(1))
 
 
-def _primes(a: np.ndarray) -> Iterator[int]:
-    """So many that one of them divides no given minor."""
-    primes = filter(is_prime, range(2**31 - 1, 2**30, -2))
-    yield next(primes)
-    for _ in range(_hadamard(a).bit_length() // 30):
-        yield next(primes)
+def primes(bits: Callable[[], int]) -> Iterator[int]:
+    """So many that one of them does not divide a given number of this length."""
+    found = filter(is_prime, range(2**31 - 1, 2**30, -2))
+    yield next(found)
+    yield from islice(found, bits() // 30)
     raise RefutedError("a certificate fails, so no result is given: no prime gives the rank")
+
+
+def _primes(a: np.ndarray) -> Iterator[int]:
+    return primes(lambda: _hadamard(a).bit_length())
 
 
 def _residues(a: np.ndarray, ring: Ring) -> np.ndarray:
     return np.asarray(a % ring.domain.modulus).astype(ring.dtype)
 
 
-def _denominator(x: int, modulus: int) -> int:
+def denominator(x: int, modulus: int) -> int:
     """Of the fraction with the smallest terms that is x modulo this."""
     previous, rest, before, factor, small = modulus, x, 0, 1, math.isqrt(modulus // 2)
     while rest > small:
@@ -57,7 +61,7 @@ def _lifted(field: Ring, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, int]
     common = 1
     for value in x.flat:
         if min(scaled := value * common % modulus, modulus - scaled) ** 2 > modulus // 2:
-            common *= _denominator(scaled, modulus)
+            common *= denominator(scaled, modulus)
     return (x * common + modulus // 2) % modulus - modulus // 2, common
 
 

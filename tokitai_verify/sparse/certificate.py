@@ -8,13 +8,16 @@ itself sorts the entries into the two, so they are triangular whatever the drive
 `upper` is square, with ones on its diagonal, so `a` and `lower` have one rank. A pivot's column of
 `lower` is zero in the rows of earlier pivots, and not in its own. The other columns are zero in all
 those rows. So the rank is the number of pivots, plus the rank of those other columns: the rest.
+
+Over the rationals, that rank modulo a prime is a bound from below, and a kernel is one from above.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from tokitai_verify.algebra.arrays import each
 from tokitai_verify.exact.certificates import Factors, check_factors, is_reduced, require
 from tokitai_verify.exact.rings import Ring
 from tokitai_verify.sparse.compressed import Compressed, Pair, filled
@@ -100,18 +103,18 @@ def split(ring: Ring, shape: Pair, given: Certificate) -> Split:
     return Split(lower, upper, rest, Pivots(i, j))
 
 
-def check_rank(ring: Ring, a: Compressed, given: Certificate) -> tuple[Pivots, Split]:
+def check_rank(ring: Ring, a: Compressed, given: Certificate) -> Pivots:
     """Over a field: the lines of a square in `a` that has an inverse, and is as large as any."""
     parts = split(ring, a.shape, given)
     product = parts.lower.times(parts.upper, ring.engine)
     require(product.same(a), "the factors do not multiply to the matrix")
     if given.rest is None:
         require(not parts.rest.size, "the elimination is unfinished")
-        return given.pivots, parts
+        return given.pivots
     check_factors(ring, parts.rest, given.rest)
     orders = zip(given.pivots, parts.within, (given.rest.rows, given.rest.columns), strict=True)
     more = (np.append(first, lines[order[: given.rest.rank]]) for first, lines, order in orders)
-    return Pivots(*more), parts
+    return Pivots(*more)
 
 
 def check_kernel(
@@ -124,3 +127,11 @@ def check_kernel(
     require(basis.kept(~np.isin(basis.rows, tied)).same(wanted), "a basis is not in echelon form")
     require(not len(a.times(basis, ring.engine).rows), "a basis does not lie in the kernel")
     return basis
+
+
+def modulo(a: Compressed, field: Ring) -> Compressed:
+    """Of rationals. It raises `ValueError` if the prime divides a denominator."""
+    p = field.domain.modulus
+    residues = each(lambda x: x.numerator * pow(x.denominator, -1, p) % p, a.blocks)
+    found = replace(a, domain=field.domain, blocks=residues.astype(field.dtype))
+    return found.kept(found.blocks.ravel() != 0)

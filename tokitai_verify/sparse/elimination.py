@@ -1,4 +1,4 @@
-"""Sparse elimination over a field. Untrusted: `certificate` checks what it returns.
+"""Sparse elimination over a finite field. Untrusted: `certificate` checks what it returns.
 
 Each pivot lies in a shortest row or column, and meets a short one, so that little fills in
 (Markowitz). Its column stays as it is, and its row is divided by it. Once the rest is dense enough,
@@ -17,12 +17,11 @@ import numpy as np
 
 from tokitai_verify.algebra.exact import Extension
 from tokitai_verify.errors import InputError
-from tokitai_verify.exact import linalg
 from tokitai_verify.exact.elimination import Elimination
 from tokitai_verify.exact.rings import Ring
 from tokitai_verify.runtime import toolchain
-from tokitai_verify.sparse.certificate import Certificate, Entries, Pivots, Split, split
-from tokitai_verify.sparse.compressed import Compressed, filled
+from tokitai_verify.sparse.certificate import Certificate, Entries, Pivots, split
+from tokitai_verify.sparse.compressed import Compressed
 
 MAX_FILL = 2**26
 _DENSE = 512, 256, 2**28
@@ -81,8 +80,10 @@ def _in_c(a: Compressed, p: int) -> Certificate:
 def _in_python(a: Compressed, ring: Ring) -> Certificate:
     """Column j is the line `~j`. Each line maps the lines that cross it to their entry."""
     lines, done, pivots = defaultdict[int, dict[int, Any]](dict), list[Any](), list[Any]()
-    for i, j, value in zip(a.rows.tolist(), (~a.columns).tolist(), a.blocks.flat, strict=True):
-        lines[i][j] = lines[j][i] = value if ring.dtype.kind == "O" else int(value)
+    for i, j, value in zip(
+        *(x.tolist() for x in (a.rows, ~a.columns, a.blocks.ravel())), strict=True
+    ):
+        lines[i][j] = lines[j][i] = value
     heapq.heapify(queue := [(len(line), number) for number, line in lines.items()])
     live = [sum(number >= 0 for number in lines), sum(number < 0 for number in lines)]
     least, share, most = _DENSE
@@ -116,13 +117,13 @@ def _in_python(a: Compressed, ring: Ring) -> Certificate:
         pivots.append((i, j, scale))
         live = [live[0] - 1, live[1] - 1]
     done += [(i, j, value) for i, line in lines.items() if i >= 0 for j, value in line.items()]
-    order, factors = _entries(ring, pivots), _entries(ring, done)
+    order, factors = entries_of(ring, pivots), entries_of(ring, done)
     return Certificate(
         Pivots(order.rows, ~order.columns), factors._replace(columns=~factors.columns)
     )
 
 
-def _entries(ring: Ring, triples: list[Any]) -> Entries:
+def entries_of(ring: Ring, triples: list[Any]) -> Entries:
     rows, columns, values = np.array(triples, object).reshape(-1, 3).T
     return Entries(rows.astype(np.int64), columns.astype(np.int64), values.astype(ring.dtype))
 
@@ -137,40 +138,3 @@ def eliminated(ring: Ring, a: Compressed) -> Certificate:
     if np.logical_or(*(np.isin(*pair, kind="table") for pair in lines)).all():
         return found
     return replace(found, rest=Elimination(ring, split(ring, a.shape, found).rest).factors)
-
-
-def solutions(
-    ring: Ring, parts: Split, pivots: Pivots, count: int, free: np.ndarray, left: bool
-) -> Entries:
-    """For each free column, the solution of `a @ x = 0` with a one there and none in the others.
-
-    With `left`, the same for the transpose. The first `count` pivots are the sparse ones.
-    """
-    (i, j), (down, across), rest = pivots, parts.within, parts.rest
-    triangle, equations = parts.upper, j
-    if left:
-        (j, i), (across, down), rest = pivots, parts.within, rest.T
-        triangle, equations = parts.lower.transposed, i
-    one = filled(ring.domain, 1, one=True).tolist()[0]
-    known = {line: {n: one} for n, line in enumerate(free.tolist())}
-    if len(i) > count and len(own := np.flatnonzero(np.isin(free, across))):
-        rest = rest[np.searchsorted(down, i[count:])]
-        square, given = (rest[:, np.searchsorted(across, x)] for x in (j[count:], free[own]))
-        found = linalg.solve(ring, square, ring.subtract(ring.zeros(*given.shape), given))
-        for line, row in zip(j[count:].tolist(), found.tolist(), strict=True):
-            known[line] = {n: value for n, value in zip(own.tolist(), row, strict=True) if value}
-    (crossing, ends), values = (
-        (x.tolist() for x in triangle.pattern),
-        triangle.blocks.ravel().tolist(),
-    )
-    for equation, line in np.stack([equations, j], 1)[:count][::-1].tolist():
-        sums: dict[int, Any] = {}
-        for entry in range(ends[equation], ends[equation + 1]):
-            if crossing[entry] == line:
-                pivot = values[entry]
-            for n, value in known.get(crossing[entry], {}).items():
-                sums[n] = ring.minus(sums.get(n, 0), ring.times(values[entry], value))
-        if sums:
-            scale = ring.inverse(pivot)
-            known[line] = {n: ring.times(value, scale) for n, value in sums.items() if value}
-    return _entries(ring, [(k, *entry) for k, row in known.items() for entry in row.items()])

@@ -7,19 +7,22 @@ number, and each has a cocycle and a cycle that are one on it and zero on the ot
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from itertools import pairwise
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from tokitai_verify.algebra.exact import QQ, ZZ
+from tokitai_verify.algebra.exact import GF, QQ, ZZ
 from tokitai_verify.eager import Engine
-from tokitai_verify.errors import InputError
+from tokitai_verify.errors import InputError, RefutedError
 from tokitai_verify.exact.linalg import needs_a_field
+from tokitai_verify.exact.rational import primes
 from tokitai_verify.exact.rings import Ring, ring_of
-from tokitai_verify.sparse import elimination
-from tokitai_verify.sparse.certificate import check_kernel, check_rank
+from tokitai_verify.sparse import elimination, solving
+from tokitai_verify.sparse.certificate import check_kernel, check_rank, modulo
 from tokitai_verify.sparse.compressed import Compressed
 from tokitai_verify.sparse.matrix import Matrix
 
@@ -34,31 +37,59 @@ def _others(length: int, *taken: np.ndarray) -> np.ndarray:
 
 
 class _Reduced:
-    """A matrix, and checked pivots of it without its `cleared` columns."""
+    """A matrix, and checked pivots that give the rank of all but its `cleared` columns."""
 
     def __init__(self, ring: Ring, a: Compressed, cleared: np.ndarray = _NONE) -> None:
-        self.ring, self.a = ring, a
+        self.ring, self.a, self._cleared = ring, a, cleared
         kept = a.kept(_others(a.shape[1], cleared)[a.columns]) if len(cleared) else a
-        certificate = elimination.eliminated(ring, kept)
-        self.pivots, self._parts = check_rank(ring, kept, certificate)
-        self._sparse = len(certificate.pivots.rows)
+        if ring.domain.size:
+            self._factor(ring, kept)
+            return
+        for p in primes(partial(_largest_minor, kept)):
+            try:
+                residues = modulo(kept, field := ring_of(GF(p), ring.engine))
+            except ValueError:
+                continue
+            self._factor(field, residues)
+            with suppress(RefutedError):  # the rank falls at this prime
+                _ = self.kernel
+                return
 
-    def kernel(self, free: np.ndarray, left: bool = False) -> Matrix:
-        basis = elimination.solutions(self.ring, self._parts, self.pivots, self._sparse, free, left)
+    def _factor(self, field: Ring, a: Compressed) -> None:
+        certificate = elimination.eliminated(field, a)
+        self.pivots = check_rank(field, a, certificate)
+        self._solver = partial(solving.Solver, field, a, certificate)
+
+    @property
+    def free(self) -> np.ndarray:
+        return np.flatnonzero(_others(self.a.shape[1], self._cleared, self.pivots.columns))
+
+    @cached_property
+    def kernel(self) -> Matrix:
+        return self.basis(self.free, left=False)
+
+    def basis(self, free: np.ndarray, left: bool) -> Matrix:
+        """In the kernel of the matrix, or with `left` of its transpose."""
         a = self.a.transposed if left else self.a
-        return Matrix._of(check_kernel(self.ring, a, basis, self.pivots[not left], free))
+        found = solving.kernel(self.ring, a, self._solver(left), free)
+        return Matrix._of(check_kernel(self.ring, a, found, self.pivots[not left], free))
+
+
+def _largest_minor(a: Compressed) -> int:
+    """The bits of a bound on a minor's numerator, times all the denominators."""
+    return sum(x.numerator.bit_length() + 2 * x.denominator.bit_length() for x in a.blocks.flat)
 
 
 def rank(a: Matrix, engine: Engine) -> int:
     a = Matrix.from_entries(*a.entries(), shape=a.shape, domain=QQ) if a.domain == ZZ else a
     needs_a_field(ring := ring_of(a.domain, engine), "rank")
-    return len(_Reduced(ring, a._entries(engine)).pivots.rows)
+    wide = a.domain == QQ and a.shape[0] < a.shape[1]  # its transpose has the smaller kernel
+    return len(_Reduced(ring, (a.T if wide else a)._entries(engine)).pivots.rows)
 
 
 def null_space(a: Matrix, engine: Engine) -> Matrix:
     needs_a_field(ring := ring_of(a.domain, engine), "null_space")
-    found = _Reduced(ring, a._entries(engine))
-    return found.kernel(np.flatnonzero(_others(a.shape[1], found.pivots.columns)))
+    return _Reduced(ring, a._entries(engine)).kernel
 
 
 class Homology:
@@ -95,22 +126,18 @@ class Homology:
 
     @property
     def betti(self) -> list[int]:
-        return [len(self._free(degree)) for degree in range(len(self._sizes))]
+        return [len(each.free) for each in self._reduced[1:]]
 
-    def _free(self, degree: Any) -> np.ndarray:
-        if not (isinstance(degree, int | np.integer) and 0 <= degree < len(self._sizes)):
+    def _around(self, degree: Any) -> list[_Reduced]:
+        if not (isinstance(degree, Integral) and 0 <= int(degree) < len(self._sizes)):
             raise InputError(f"a degree is from 0 to {len(self._sizes) - 1}, not {degree!r}")
-        before, after = self._reduced[degree : degree + 2]
-        return np.flatnonzero(
-            _others(self._sizes[degree], before.pivots.rows, after.pivots.columns)
-        )
+        return self._reduced[int(degree) :][:2]
 
     def cocycles(self, degree: int) -> Matrix:
         """Columns whose classes are a basis of the cohomology."""
-        free = self._free(degree)
-        return self._reduced[degree + 1].kernel(free)
+        return self._around(degree)[1].kernel
 
     def cycles(self, degree: int) -> Matrix:
         """The dual basis, of the homology: `cycles.T @ cocycles` is the identity."""
-        free = self._free(degree)
-        return self._reduced[degree].kernel(free, left=True)
+        before, after = self._around(degree)
+        return before.basis(after.free, left=True)
