@@ -15,6 +15,7 @@ from tokitai_verify.plan import Options
 from tokitai_verify.producers import splits, variants
 from tokitai_verify.producers.choices import Policy
 from tokitai_verify.producers.moduli import system_for
+from tokitai_verify.producers.products import digits_of
 from tokitai_verify.producers.remainders import DELAY
 from tokitai_verify.runtime import memory
 
@@ -74,7 +75,11 @@ def test_words_without_vnni(each_isa):
 def test_strassen_winograd(n, monkeypatch):
     """The second nests one split in another: its seven products are taken in limbs."""
     if n < 2**16:
-        monkeypatch.setattr(variants, "_packed", lambda part, isa, _: splits.in_words(part, isa, 0))
+
+        def in_limbs(node, part, tiles):
+            return splits.in_words(part, node.isa, digits_of(n, 0))
+
+        monkeypatch.setattr(variants._Node, "packed", in_limbs)
     program = traced(lambda a, b: a @ b, tv.GF(n), a="MK", b="KN")
     plan = built(proved(program, Options(policy=Policy(way="strassen"))))
     assert_products(plan, n, [*SHAPES[:5], (129, 131, 190), (64, 128, 65)])

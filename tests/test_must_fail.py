@@ -20,6 +20,7 @@ from tokitai_verify.graph.pointwise import Add, Apply, Mul, Neg
 from tokitai_verify.graph.products import MatMul
 from tokitai_verify.kernel import ir
 from tokitai_verify.producers import lowering
+from tokitai_verify.producers.choices import Chooser
 from tokitai_verify.producers.planner import plan
 from tokitai_verify.producers.schedules import build as b
 from tokitai_verify.producers.variants import variants
@@ -263,7 +264,10 @@ def plus_nothing(pattern, unfolded):
     draft = Draft(NEGATE._model.graph)
     for node in nodes:
         draft.add(node)
-    launches = tuple(Launch(node.name, variants(draft, node, "real", AVX2)) for node in nodes)
+    chooser = Chooser(sizes=NEGATE._model.graph.sizes)
+    launches = tuple(
+        Launch(node.name, variants(draft, node, "real", AVX2, chooser)) for node in nodes
+    )
     return Proposal("avx2", (Rewrite("pad", "v1", nodes, "r", names, uses),), launches)
 
 

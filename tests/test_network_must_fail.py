@@ -26,6 +26,7 @@ from tokitai_verify.graph.pointwise import Add, Apply, Mul, Neg, Relu, Sub
 from tokitai_verify.graph.products import MatMul, SoftmaxProduct
 from tokitai_verify.graph.reductions import Max, Min
 from tokitai_verify.plan import Options, Plan
+from tokitai_verify.producers.choices import Chooser
 from tokitai_verify.producers.planner import plan
 from tokitai_verify.producers.variants import variants
 from tokitai_verify.provers.discharge import Effort, discharge
@@ -47,7 +48,10 @@ def compiled(program, *rewrites, numerics="real"):
             draft.add(node)
         draft.move(each.target, each.result)
     launches = tuple(
-        Launch(node.name, variants(draft, node, numerics, PORTABLE, facts=graph.size_facts))
+        Launch(
+            node.name,
+            variants(draft, node, numerics, PORTABLE, Chooser(sizes=graph.sizes), graph.size_facts),
+        )
         for node in draft.live(graph.roots)
         if node.op.locality not in ("given", "view")
     )

@@ -2,14 +2,15 @@
 
 import gc
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.checker.proposal import Rewrite
-from tokitai_verify.errors import InputError, ToolchainError, UnprovedError
+from tokitai_verify.errors import InputError, RefutedError, ToolchainError, UnprovedError
 from tokitai_verify.frontend.programs import model_of
 from tokitai_verify.graph.custom import Opaque
 from tokitai_verify.graph.graph import Model
@@ -18,11 +19,12 @@ from tokitai_verify.handwritten.language import Handwritten
 from tokitai_verify.kernel.devices import DEVICES, Device
 from tokitai_verify.plan import ALL_ON_CPU, Options, Plan
 from tokitai_verify.planfile import read_plan
+from tokitai_verify.producers import records
 from tokitai_verify.producers.choices import DEFAULT, Policy
 from tokitai_verify.producers.cost import weights_named
 from tokitai_verify.producers.planner import propose
 from tokitai_verify.progress import bar_if_slow
-from tokitai_verify.provers.discharge import DEFAULT_TIMEOUT, Effort
+from tokitai_verify.provers.discharge import DEFAULT_TIMEOUT, Effort, cores
 from tokitai_verify.rulebook.firing import listed_rules, rewrites_by
 from tokitai_verify.rulebook.language import Rule
 from tokitai_verify.runtime.gpu.device import any_gpu
@@ -54,6 +56,13 @@ def device_for(target: str, absent: Callable[[ToolchainError], object] = str) ->
         return None
 
 
+def tuning_for(options: Options, domains: Iterable[Domain]) -> tuple[records.Record, ...]:
+    if options.target in (*DEVICES, "reference"):
+        return ()
+    threads, weights = int(options.threads or cores()), options.policy.weights.name
+    return records.stored(isa.chosen(), threads, weights, (domain.name for domain in domains))
+
+
 def _planned(model: Model, options: Options, first: tuple[Rewrite, ...] = ()) -> Plan:
     options.effort.progress("planning", 0, 0)
     if options.target == "reference":
@@ -68,8 +77,21 @@ def _planned(model: Model, options: Options, first: tuple[Rewrite, ...] = ()) ->
     device = device_for(options.target, reasons.append)
     if options.rules:
         first = rewrites_by(options.rules, model.graph, options.numerics, options.effort)
-    proposal = propose(model.graph, options.numerics, vectors, options.policy, device, first)
-    plan = Plan(model, proposal, options)
+
+    def under(policy: Policy) -> Plan:
+        proposal = propose(model.graph, options.numerics, vectors, policy, device, first)
+        return Plan(model, proposal, replace(options, policy=policy))
+
+    policy = options.policy
+    domains = {type.domain for type in model.graph.types.values()}
+    found = tuning_for(options, domains) if policy.way is None and policy.tuned else ()
+    try:
+        plan = under(replace(policy, records=found))
+    except (RefutedError, UnprovedError):
+        if not found:
+            raise
+        # A record can cost speed, but not a plan.
+        plan = under(policy)
     plan.ledger.fallbacks.extend(f"{ALL_ON_CPU}: {reason}" for reason in reasons)
     return plan
 

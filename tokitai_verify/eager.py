@@ -1,8 +1,9 @@
 """Matrix products of arrays, through plans that are proved once and kept."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from tokitai_verify.algebra.shapes import Size
 from tokitai_verify.algebra.types import MAX_SIZE
 from tokitai_verify.checker.obligation import Obligation
 from tokitai_verify.checker.statements import of_fact, of_theorem
-from tokitai_verify.compiling import built, device_for, proved
-from tokitai_verify.errors import InputError
+from tokitai_verify.compiling import built, device_for, proved, tuning_for
+from tokitai_verify.errors import InputError, RefutedError, UnprovedError
 from tokitai_verify.frontend.tensor import Builder, widened
 from tokitai_verify.frontend.tracer import Program
 from tokitai_verify.graph.graph import Model
@@ -24,11 +25,13 @@ from tokitai_verify.graph.products import MatMul, SignedMatMul
 from tokitai_verify.kernel.devices import Device
 from tokitai_verify.ledger import Ledger
 from tokitai_verify.plan import Options, Plan
-from tokitai_verify.producers.gpu.variants import LEAST_FOR_WORDS
-from tokitai_verify.producers.variants import scale_for
+from tokitai_verify.producers.products import Product
+from tokitai_verify.producers.records import class_of, records_for
+from tokitai_verify.producers.schedules.blocking import Extents
 from tokitai_verify.provers.discharge import discharge
 from tokitai_verify.runtime.gpu.device import open_gpu, reshaped
 from tokitai_verify.runtime.gpu.foreign import borrowed, is_on_device, turned
+from tokitai_verify.source import isa
 
 _Layout = tuple[tuple[bool, ...], bool]
 """For each batch axis, whether it is stretched; and whether the matrices lie transposed."""
@@ -84,7 +87,7 @@ class Engine:
         a: _Layout = _PLAIN,
         b: _Layout = _PLAIN,
         signed: bool = False,
-        scale: str | None = None,
+        way: str | None = None,
         longest: int = MAX_SIZE,
     ) -> Plan:
         builder, operands, inner = Builder(lambda: "tv.matmul"), [], Size("K", max=longest)
@@ -98,13 +101,13 @@ class Engine:
             )
         op = (SignedMatMul if signed else MatMul)(a[1], b[1])
         product = widened(partial(builder.add, op), *operands)
-        return self.compiled(builder.finish({"product": product}), scale)
+        return self.compiled(builder.finish({"product": product}), way)
 
-    def compiled(self, model: Model, scale: str | None = None) -> Plan:
+    def compiled(self, model: Model, way: str | None = None) -> Plan:
         program = Program(self.matmul, model)
-        policy = replace(self.options.policy, way=scale)
+        policy = replace(self.options.policy, way=way)
         plan = built(proved(program, replace(self.options, policy=policy)))
-        self._ledgers[plan.ledger.program, scale] = plan.ledger
+        self._ledgers[plan.ledger.program, way] = plan.ledger
         return plan
 
     def rely_on(self, *facts: Fact | Equation) -> None:
@@ -148,16 +151,34 @@ class Engine:
         *sizes: int,
     ) -> Any:
         """`sizes` are the rows, terms, columns and matrices."""
-        scale, longest = None, MAX_SIZE
         if domain.modulus:
-            if self.options.target != "cpu" and self._device:
-                scale = "words" if signed or min(sizes[:3]) >= LEAST_FOR_WORDS else "thin"
-            else:
-                scale = scale_for(domain.modulus, signed, *sizes)
-            if scale == "words" and domain.modulus > 2**16:
-                longest = next((limit for limit in _LONGEST if sizes[1] <= limit), MAX_SIZE)
-        plan = self.plan(domain, a[1], b[1], signed, scale, longest)
+            plan = self._modular(domain, a[1], b[1], signed, sizes)
+        else:
+            plan = self.plan(domain, a[1], b[1], signed, None, MAX_SIZE)
         return plan.run({"a": a[0], "b": b[0]})["product"]
+
+    @cached_property
+    def _modular(self) -> Any:
+        """Each family takes seconds to prove for a modulus, so a plan holds just one."""
+        records = cache(lambda domain: tuning_for(self.options, [domain]))
+
+        def plan(domain: Domain, a: _Layout, b: _Layout, signed: bool, sizes: Extents) -> Any:
+            ops, unit = ("signedmatmul" if signed else "matmul",), self._device or isa.chosen()
+            product, shape = Product(unit, domain, ops, (a[1], b[1])), tuple(map(class_of, sizes))
+            tuned = (r.way for r in records_for(product, records(domain)) if r.shape == shape)
+            usual = product.cheapest(Extents(*sizes), self.options.policy.weights)
+
+            def taking(way: str) -> Any:
+                bounded = way.startswith("words") and (domain.modulus or 0) > 2**16
+                longest = (limit for limit in _LONGEST if bounded and sizes[1] <= limit)
+                return self.plan(domain, a, b, signed, way, next(longest, MAX_SIZE))
+
+            for way in filter(product.named, tuned):
+                with suppress(RefutedError, UnprovedError):
+                    return taking(way)
+            return taking(usual)
+
+        return lru_cache(1024)(plan)
 
     @cached_property
     def _device(self) -> Device | None:

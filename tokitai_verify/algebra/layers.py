@@ -22,12 +22,18 @@ Layer = Literal["memory", "hardware", "precision", "cover"]
 Reconstruction = Literal["place", "sum", "glue"]
 
 
+def _figure(number: Expr) -> str:
+    return text(number) if number.free else str(evaluate(number, {}))
+
+
 class Decomposition:
     """The cells `0 .. extent - 1`, in `count` parts."""
 
     layer: Layer
     reconstruction: Reconstruction
     extent: Expr
+    name = ""
+    """What the cells and the parts are, such as "terms in slabs"."""
 
     @property
     def count(self) -> Expr:
@@ -47,8 +53,14 @@ class Decomposition:
         """What each call must check of the parts before they make a whole, if anything."""
         return None
 
+    @property
+    def parting(self) -> str:
+        """The parts, in words."""
+        return f"{_figure(self.count)} parts"
+
     def __str__(self) -> str:
-        parts = f"{self.layer}: {text(self.extent)} in {text(self.count)} parts"
+        named = f"{self.name}, " * bool(self.name)
+        parts = f"{self.layer}: {named}{_figure(self.extent)} in {self.parting}"
         shared = "" if self.overlap == ZERO else f", overlapping by {text(self.overlap)}"
         checked = f"; checks that {self.compatibility}" if self.compatibility else ""
         return f"{parts}{shared}, rebuilt by {self.reconstruction}{checked}"
@@ -62,6 +74,7 @@ class Tiles(Decomposition):
     width: int
     layer: Layer = "memory"
     reconstruction: Reconstruction = "place"
+    name: str = ""
 
     @property
     def count(self) -> Expr:
@@ -69,6 +82,12 @@ class Tiles(Decomposition):
 
     def owner(self, cell: Expr) -> Expr:
         return cell // self.width
+
+    @property
+    def parting(self) -> str:
+        return (
+            f"parts of {self.width}" if self.extent.free else f"{super().parting} of {self.width}"
+        )
 
     def first(self, part: Expr) -> Expr:
         return part * self.width

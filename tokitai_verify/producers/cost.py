@@ -12,8 +12,10 @@ from tokitai_verify.errors import InputError
 Amount = Any
 """A number, or a NumPy array of them with one for each candidate."""
 
-OPERATION = 0.008
-"""Nanoseconds for one multiply-add or the like, as a lane of a vector."""
+INSTRUCTION = 0.128
+"""Nanoseconds for a multiply-add or the like, on a vector."""
+OPERATION = INSTRUCTION / 16
+"""For one lane of it, where the width of the vectors is not known."""
 KERNEL = 850.0
 """Nanoseconds for a launch, with a call's share of the time to prove and build its kernel."""
 

@@ -4,7 +4,7 @@ Stages name their sizes and buffers by position, so nodes that differ only in th
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from tokitai_verify.algebra.domains import NATIVE, Domain, TensorType, is_finite
@@ -105,6 +105,8 @@ class Lowering:
     given: tuple[Expr, ...] = ()
     regular: bool = True
     """Whether each index is one counter that runs over a whole axis."""
+    declines: Callable[..., None] | None = field(default=None, compare=False)
+    """It is told of each equation that was wanted, and why it is not allowed."""
 
     @property
     def modulus(self) -> int | None:
@@ -116,6 +118,16 @@ class Lowering:
         finite = is_finite(*(fold.step for fold in folds))
         found = (contract_of(wanted, domain_named(f.type), self.numerics) for f in folds)
         return not self.modulus and all(c and (finite or c.model != "real") for c in found)
+
+    def _grants(self, equation: str) -> bool:
+        allowed = self.allows(equation)
+        if self.declines and not (allowed or self.modulus):
+            domains = [domain_named(fold.type) for fold in self.folds]
+            barred = [d for d in domains if not contract_of(EQUATIONS[equation], d, self.numerics)]
+            infinite = (f"{equation} holds of finite terms alone, and these may be infinite", ())
+            why = lacking(equation, barred[0], self.numerics) if barred else infinite
+            self.declines(equation.replace("_", " "), *why)
+        return allowed
 
     @property
     def folds(self) -> list[Fold]:
@@ -172,7 +184,7 @@ class Lowering:
             case _:
                 return None
         plain = all(fold.acc not in term.free for term in terms.values())
-        if extent == ONE or not plain or not self.allows(equation):
+        if extent == ONE or not plain or not self._grants(equation):
             return None
         if fold.init != domain_named(fold.type).constant("lowest" if "max" in equation else "zero"):
             return None
@@ -200,7 +212,7 @@ class Lowering:
         self, equation: str, given: Callable[[Expr], Mapping[str, Expr | Function]]
     ) -> "Lowering | None":
         match self.folds:
-            case [Fold(k, _, extent, _, App("fma", (a, b, _))) as fold] if self.allows(equation):
+            case [Fold(k, _, extent, _, App("fma", (a, b, _))) as fold] if self._grants(equation):
                 factors = {"a": Function((k,), a), "b": Function((k,), b)}
                 return self._using(fold, equation, K=extent, **factors, **given(extent))
         return None
@@ -208,7 +220,7 @@ class Lowering:
     def unfused(self) -> "Lowering":
         """Each `fma` as a product and a sum, if the laws allow it."""
         found = _first(self.element, lambda node: isinstance(node, App) and node.op == "fma")
-        if found is None or not self.allows("fma_def"):
+        if found is None or not self._grants("fma_def"):
             return self
         return self._using(found, "fma_def", **dict(zip("xyz", found.parts, strict=True))).unfused()
 

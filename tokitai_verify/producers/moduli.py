@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import count
 
+from tokitai_verify.algebra.expr import Const, Expr
+from tokitai_verify.algebra.layers import Decomposition
+
 SCALE = 2**24
 """The unit of the fixed-point sum that counts how often the moduli's product wraps."""
 
@@ -18,13 +21,22 @@ def _coprime_bytes() -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class System:
+class System(Decomposition):
     """Enough moduli for `terms` products of factors in `-shift .. top - shift`."""
 
     moduli: tuple[int, ...]
     shift: int
     top: int
     terms: int
+    layer, reconstruction, name = "precision", "sum", "a sum's bits in residues"
+
+    @property
+    def extent(self) -> Expr:  # type: ignore[override]
+        return Const(self.product.bit_length())
+
+    @property
+    def count(self) -> Expr:
+        return Const(len(self.moduli))
 
     @property
     def product(self) -> int:

@@ -1,6 +1,7 @@
 """From a graph to a proposal, through the cache."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 from tokitai_verify.algebra.codec import decode, encode
@@ -82,7 +83,7 @@ def plan(
     `first` is what a user's rules have made of the graph. A `chooser` is for reading its notes.
     """
     chooser = chooser or Chooser(policy, graph.sizes)
-    rewriter, scale = Rewriter(graph, None if device else isa, chooser), policy.way
+    rewriter = Rewriter(graph, None if device else isa, chooser)
     for rewrite in first:
         rewriter.replay(rewrite)
     share(rewriter)
@@ -93,9 +94,9 @@ def plan(
     Fusion(rewriter, bool(device)).run()
 
     def launch(node: Node) -> Launch:
-        draft, sizes, facts = rewriter.draft, graph.sizes, graph.size_facts
-        on_gpu = gpu_variants(draft, node, numerics, device, sizes, scale, facts) if device else ()
-        on_cpu = variants(draft, node, numerics, isa, sizes, scale, facts) if isa else ()
+        draft, facts = rewriter.draft, graph.size_facts
+        on_gpu = gpu_variants(draft, node, numerics, device, chooser, facts) if device else ()
+        on_cpu = variants(draft, node, numerics, isa, chooser, facts) if isa else ()
         return Launch(node.name, on_gpu + on_cpu)
 
     launched = (node for node in rewriter.live() if not node.op.driven)
@@ -103,7 +104,9 @@ def plan(
     screens = tuple(spread(stages, device) for stages in screens_for(graph)) if device else ()
     name = (isa or PORTABLE).name
     parts = (
-        Part(ring, longest, plan(product_in(ring, longest), "exact", isa, policy))
+        Part(
+            ring, longest, plan(product_in(ring, longest), "exact", isa, replace(policy, trials=()))
+        )
         for ring, longest in parts_of(rewriter).items()
     )
     return Proposal(name, (*rewriter.rewrites,), (*map(launch, computed),), screens, (*parts,))

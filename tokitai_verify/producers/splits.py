@@ -26,6 +26,8 @@ from tokitai_verify.algebra.expr import (
     select,
     walk,
 )
+from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.layers import Decomposition
 from tokitai_verify.algebra.types import INTEGER
 from tokitai_verify.algebra.words import (
     LARGEST_PRODUCTS,
@@ -40,9 +42,10 @@ from tokitai_verify.checker.proposal import Variant
 from tokitai_verify.checker.stages import as_integers
 from tokitai_verify.producers import remainders
 from tokitai_verify.producers.lowering import Lowering
-from tokitai_verify.producers.moduli import SCALE, system_for
+from tokitai_verify.producers.moduli import SCALE, System
 from tokitai_verify.producers.parts import Index, Parts, Size
 from tokitai_verify.producers.remainders import Table
+from tokitai_verify.producers.schedules.blocking import Blocking
 from tokitai_verify.producers.units import Unit, packing_kernel, product_kernel, words_at_once
 
 _Pack = Callable[[list[Expr], Expr], Expr]
@@ -61,9 +64,10 @@ def _unchanged(lowering: Lowering, which: Expr) -> Lowering:
 
 
 class _Split(Parts):
-    def __init__(self, plain: Lowering, unit: Unit, per_word: int = 4) -> None:
+    def __init__(self, plain: Lowering, unit: Unit, tiles: Blocking | None, limbs: int) -> None:
         super().__init__(plain, unit)
-        self.per_word, self.count = per_word, word_count(self.terms, per_word)
+        self.tiles, self.per_word = tiles, 4 // limbs
+        self.count = word_count(self.terms, self.per_word)
         self.p, self.lanes = Table((self.modulus,)), words_at_once(unit)
 
     def words(
@@ -110,7 +114,7 @@ class _Split(Parts):
 
     def multiplied(self, lowering: Lowering) -> Variant:
         work = self.work([*lowering.type.shape, self.count]) // self.lanes
-        return lowering.variant(product_kernel(lowering.stages(), self.unit), work)
+        return lowering.variant(product_kernel(lowering.stages(), self.unit, self.tiles), work)
 
     def products(
         self, left: _Words, right: _Words, moduli: Table, domain: Domain
@@ -134,8 +138,7 @@ def _reduced_late(lowering: Lowering, moduli: Table) -> Lowering:
     return remainders.by_barrett(remainders.biased(lowering, moduli), moduli)
 
 
-def _in_bytes(plain: Lowering, unit: Unit) -> Variant:
-    split = _Split(plain, unit)
+def _in_bytes(split: _Split) -> Variant:
     p = split.p
     left = split.words(0, lambda factors, _: packed([*map(_word, factors)]))
     right = split.words(
@@ -147,8 +150,7 @@ def _in_bytes(plain: Lowering, unit: Unit) -> Variant:
     return split.finish(last, split.multiplied(_reduced_late(last, p)), "dot_in_bytes")
 
 
-def _in_limbs(plain: Lowering, unit: Unit) -> Variant:
-    split = _Split(plain, unit, per_word=2)
+def _in_limbs(split: _Split) -> Variant:
     p = split.p
 
     def limbs(factors: list[Expr], which: Expr) -> Expr:
@@ -164,13 +166,12 @@ def _in_limbs(plain: Lowering, unit: Unit) -> Variant:
 
     left = split.words(0, lambda factors, _: packed([*map(_word, factors)]))
     right = split.words(1, limbs, lambda lowering, _: remainders.by_barrett(lowering, p), 2)
-    sums = split.products(left, right, Table(p.values * 2), plain.type.domain)
+    sums = split.products(left, right, Table(p.values * 2), split.plain.type.domain)
     last = split.result(total)
     return split.finish(last, split.pointwise(remainders.by_barrett(last, p)), "dot_in_limbs")
 
 
-def _of_signed_bytes(plain: Lowering, unit: Unit) -> Variant:
-    split = _Split(plain, unit)
+def _of_signed_bytes(split: _Split) -> Variant:
     left = split.words(0, lambda factors, _: packed([(_word(x) + 128) % 256 for x in factors]))
     right = split.words(1, lambda factors, _: packed([*map(_word, factors)]))
     axes, top = split.axes_of(1), Const(WORD - 1, INTEGER)
@@ -196,9 +197,8 @@ def _of_signed_bytes(plain: Lowering, unit: Unit) -> Variant:
     return split.finish(last, split.multiplied(replace(last, bound=top)), "dot_of_signed_bytes")
 
 
-def _in_residues(plain: Lowering, unit: Unit, longest: int) -> Variant:
-    split = _Split(plain, unit)
-    n, system = split.modulus, system_for(split.modulus, longest)
+def _in_residues(split: _Split, system: System) -> Variant:
+    n = split.modulus
     moduli, shift, product = Table(system.moduli, Var("r")), system.shift, system.product
     cofactors = moduli.map(lambda m: product // m)
     ones, inverses = (
@@ -262,11 +262,13 @@ def _in_residues(plain: Lowering, unit: Unit, longest: int) -> Variant:
     return split.finish(last, split.pointwise(refined), "dot_in_residues", **given)
 
 
-def in_words(plain: Lowering, unit: Unit, longest: int) -> Variant:
-    """`longest` bounds the inner axis, which decides how many moduli a residue system needs."""
-    assert plain.modulus is not None
+def in_words(
+    plain: Lowering, unit: Unit, digits: Decomposition, tiles: Blocking | None = None
+) -> Variant:
+    """`digits` are the limbs or the residues of a factor."""
     if any(type.domain != plain.type.domain for type in plain.operands.values()):
-        return _of_signed_bytes(plain, unit)
-    if plain.modulus <= 2**16:
-        return (_in_bytes if plain.modulus <= 256 else _in_limbs)(plain, unit)
-    return _in_residues(plain, unit, longest)
+        return _of_signed_bytes(_Split(plain, unit, tiles, 1))
+    if isinstance(digits, System):
+        return _in_residues(_Split(plain, unit, tiles, 1), digits)
+    limbs = evaluate(digits.count, {})
+    return (_in_bytes if limbs == 1 else _in_limbs)(_Split(plain, unit, tiles, limbs))

@@ -5,6 +5,7 @@ from tokitai_verify.kernel.ir import Kernel
 from tokitai_verify.producers.gpu import gemm as gpu
 from tokitai_verify.producers.gpu.spread import spread
 from tokitai_verify.producers.schedules.across import across
+from tokitai_verify.producers.schedules.blocking import Blocking
 from tokitai_verify.producers.schedules.build import scheduled
 from tokitai_verify.producers.schedules.gemm import gemm
 from tokitai_verify.producers.schedules.packing import packing
@@ -30,7 +31,7 @@ def packing_kernel(stages: Stages, unit: Unit, repeats: int | None) -> Kernel:
     return scheduled(packing, stages, words_at_once(unit), repeats)
 
 
-def product_kernel(stages: Stages, unit: Unit) -> Kernel:
+def product_kernel(stages: Stages, unit: Unit, tiles: Blocking | None) -> Kernel:
     if isinstance(unit, Device):
         return scheduled(gpu.gemm, stages, unit, "exact")
-    return scheduled(gemm, stages, unit)
+    return scheduled(gemm, stages, unit, tiles)

@@ -28,13 +28,14 @@ from tokitai_verify.algebra.expr import (
     transform,
     walk,
 )
+from tokitai_verify.algebra.layers import Tiles
 from tokitai_verify.algebra.types import MACHINE
 from tokitai_verify.kernel import ir
 from tokitai_verify.kernel.collectives import Layout, Product
 from tokitai_verify.kernel.devices import Device
 from tokitai_verify.kernel.ir import THREAD
 from tokitai_verify.producers.gpu.operand import Fragments, Operand
-from tokitai_verify.producers.gpu.spread import on_grid, together
+from tokitai_verify.producers.gpu.spread import among_blocks, in_teams, on_grid, together
 from tokitai_verify.producers.schedules import build as b
 from tokitai_verify.producers.schedules.gemm import factors
 from tokitai_verify.stages.ir import ACC, COUNTER, Stages
@@ -124,19 +125,30 @@ class _Gemm:
         found, shape = operands_of(self.stages), stages.output.shape
         assert found is not None
         self.rows, self.columns = self.tilings = [
-            b.Tiling(axis, shape[axis], sizes.span(side) * sizes.teams[side])
+            among_blocks(stages, axis, sizes.span(side) * sizes.teams[side])
             for side, axis in enumerate((found[0], len(shape) - 1))
         ]
         scans = (n for n in walk(stages.result) if isinstance(n, Read) and n.name == self.scan.name)
         self.terms = next(scans).index[-1]
+        self.slabs = Tiles(self.terms, sizes.depth, "memory", "sum", "terms in shared slabs")
+        self.teams = in_teams(self.threads, sizes.team)
+        self.spans = [
+            Tiles(
+                Const(tiling.width),
+                sizes.span(side),
+                "hardware",
+                name=f"a block's {name} among teams",
+            )
+            for side, (name, tiling) in enumerate([("rows", self.rows), ("columns", self.columns)])
+        ]
         self.operands = [
             Operand(name, read, tiling, self.terms, sizes.depth, device, self.threads, not product)
             for name, read, tiling in zip("ab", found[1:], self.tilings, strict=True)
         ]
-        team = THREAD // sizes.team
+        team = self.teams.owner(THREAD)
         self.firsts = (
-            team // sizes.teams[1] * sizes.span(0),
-            team % sizes.teams[1] * sizes.span(1),
+            self.spans[0].first(team // sizes.teams[1]),
+            self.spans[1].first(team % sizes.teams[1]),
         )
         self.acc = Read("acc", (_m, _n, _e), self.scan.type)
 
@@ -172,7 +184,7 @@ class _Gemm:
         )
 
     def one_by_one(self, slab: Expr, first: Expr, count: Expr, unroll: int) -> ir.Statement:
-        k, places = slab * self.sizes.depth + first + _term, self.place(_m, _n, _e)
+        k, places = self.slabs.first(slab) + first + _term, self.place(_m, _n, _e)
         stand_ins: dict[Expr, Expr] = {
             x.read: Var(f"#{x.name}", x.read.type) for x in self.operands
         }
@@ -187,7 +199,7 @@ class _Gemm:
 
     def in_groups(self, product: Product, slab: Expr, groups: Expr, unroll: int) -> ir.Statement:
         first = _group * product.terms
-        k = slab * self.sizes.depth + first
+        k = self.slabs.first(slab) + first
         holds, before = self.holding(k + _term, equal(_c0, _m) & equal(_c1, _n)), []
         if (shrinking := _shrinking(self.scan.step)) is not None:
             due, shrunk = (substitute(part, {COUNTER.name: k}) for part in shrinking.args[:2])
@@ -210,7 +222,7 @@ class _Gemm:
         return ir.Loop((*before, body), _group.name, groups, (self.holding(k),), unroll)
 
     def all_terms(self) -> ir.Statement:
-        depth, product = self.sizes.depth, self.product
+        depth, product = self.slabs.width, self.product
         slabs, rest = self.terms // depth, self.terms % depth
         if product:
             groups, step = depth // product.terms, product.terms
@@ -263,7 +275,7 @@ class _Gemm:
         inside = equal(self.columns.size % lanes, 0)
         for x in self.operands:
             inside &= x.origin + x.tiling.width <= x.tiling.size
-        row, column = (t.cell % t.width // sizes.span(n) for n, t in enumerate(self.tilings))
+        row, column = (self.spans[n].owner(t.cell % t.width) for n, t in enumerate(self.tilings))
         owner = (row * sizes.teams[1] + column) * sizes.team + lane
         return together({b.OUT: owner}, b.either(inside, stores))
 
@@ -276,7 +288,8 @@ class _Gemm:
         shape = [*self.sizes.tiles, self.sizes.layout.count]
         body = b.let(self.tables, b.local("acc", self.scan.type, shape, sums, self.finish()))
         name = "gemm" + (f"_{self.product.name}" if self.product else "")
-        return on_grid(name, self.given, self.device, self.threads, self.tilings, body)
+        cuts = [self.teams, *self.spans, self.slabs]
+        return on_grid(name, self.given, self.device, self.threads, self.tilings, body, cuts=cuts)
 
 
 def gemm(stages: Stages, device: Device, numerics: str) -> ir.Kernel:

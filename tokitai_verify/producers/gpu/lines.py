@@ -6,7 +6,7 @@ from tokitai_verify.graph.graph import Draft, Node
 from tokitai_verify.kernel import ir
 from tokitai_verify.kernel.devices import Device
 from tokitai_verify.kernel.ir import THREAD
-from tokitai_verify.producers.gpu.spread import on_grid, spread, together
+from tokitai_verify.producers.gpu.spread import among_blocks, on_grid, spread, together
 from tokitai_verify.producers.schedules import build as b
 from tokitai_verify.producers.schedules.lines import Line, for_any_sizes, is_scatter, stages_of
 from tokitai_verify.stages.ir import Stages
@@ -15,9 +15,8 @@ from tokitai_verify.stages.ir import Stages
 def threaded(stages: Stages, device: Device, axis: int) -> ir.Kernel:
     """The threads of a warp lie along the last of the other axes."""
     shape, body, width = stages.output.shape, Line(stages, axis).running(), device.warp
-    tiles = [b.Tiling(n, size, width) for n, size in enumerate(shape) if n != axis and size != ONE][
-        -1:
-    ]
+    others = [n for n, size in enumerate(shape) if n != axis and size != ONE]
+    tiles = [among_blocks(stages, n, width) for n in others[-1:]]
     if not tiles:
         body = together({b.OUT: ZERO}, ir.If((body,), THREAD < 1))
     for tiling in tiles:

@@ -17,6 +17,7 @@ from tokitai_verify.algebra.expr import (
     transform,
     walk,
 )
+from tokitai_verify.algebra.layers import Tiles
 from tokitai_verify.kernel import ir
 from tokitai_verify.kernel.devices import Device
 from tokitai_verify.kernel.ir import THREAD
@@ -36,6 +37,15 @@ def together(owners: Mapping[str, Expr], *body: ir.Statement) -> ir.Together:
     return ir.Together(body, tuple(ir.Owner(*owner) for owner in owners.items()))
 
 
+def among_blocks(stages: Stages, axis: int, width: int) -> b.Tiling:
+    length = stages.output.shape[axis]
+    return b.Tiling(axis, length, width, "hardware", name=f"axis {axis} among blocks")
+
+
+def in_teams(threads: int, lanes: int) -> Tiles:
+    return Tiles(Const(threads), lanes, "hardware", name="a block's threads in teams")
+
+
 def on_grid(
     name: str,
     stages: Stages,
@@ -44,13 +54,14 @@ def on_grid(
     tiles: Sequence[b.Tiling],
     *body: ir.Statement,
     inner: Sequence[int] = (),
+    cuts: Sequence[Tiles] = (),
 ) -> ir.Kernel:
     """A block for each tile, and for each place on the axes that are neither tiled nor `inner`."""
     plain = b.Nest(stages, [*(tiling.axis for tiling in tiles), *inner]).plain
     for axis in plain:
         body = (b.let({axis.var: axis.start}, *body),)
     grid = tuple(axis.grid for axis in (*plain, *tiles))
-    return ir.Kernel(name, stages, grid, body, device.name, threads)
+    return b.made_of(ir.Kernel(name, stages, grid, body, device.name, threads), *tiles, *cuts)
 
 
 class Serial:
@@ -108,8 +119,8 @@ def spread(stages: Stages, device: Device, width: int = THREADS) -> ir.Kernel:
     axes = [axis for axis in range(len(shape)) if axis not in fixed][-2:]
     items = 1 if stages.scans or width < THREADS or any(shape[n] != ONE for n in fixed) else _ITEMS
     width = THREADS if len(axes) < 2 else min(width, THREADS // 4)
-    tiles = [b.Tiling(axis, shape[axis], THREADS // width) for axis in axes[:-1]]
-    tiles += [b.Tiling(axis, shape[axis], width * items) for axis in axes[-1:]]
+    tiles = [among_blocks(stages, axis, THREADS // width) for axis in axes[:-1]]
+    tiles += [among_blocks(stages, axis, width * items) for axis in axes[-1:]]
 
     index = tuple(map(Var, stages.axes))
     body = Serial(stages).value(stages.result, lambda value: [ir.Store(b.OUT, index, value)])
@@ -120,12 +131,19 @@ def spread(stages: Stages, device: Device, width: int = THREADS) -> ir.Kernel:
     if not tiles:
         alone = together({b.OUT: ZERO}, ir.If(tuple(body), THREAD < 1))
         return on_grid("spread", stages, device, device.warp, [], alone, inner=fixed)
-    *rows, last = tiles
-    at = {last.var: last.start * last.width + item * width + THREAD % width}
-    at |= {row.var: row.start * row.width + THREAD // width for row in rows}
+    (*rows, last), teams = tiles, in_teams(THREADS, width)
+    at = {last.var: last.first(last.start) + item * width + THREAD % width}
+    at |= {row.var: row.first(row.start) + teams.owner(THREAD) for row in rows}
     guarded = b.let(at, ir.If(tuple(body), all_of(t.var < t.size for t in tiles)))
     each = b.each(item, items, {b.OUT: last.cell % last.width // width}, guarded, unroll=items)
     owner = sum((row.cell % row.width * width for row in rows), last.cell % width)
     return on_grid(
-        "spread", stages, device, THREADS, tiles, together({b.OUT: owner}, each), inner=fixed
+        "spread",
+        stages,
+        device,
+        THREADS,
+        tiles,
+        together({b.OUT: owner}, each),
+        inner=fixed,
+        cuts=[teams],
     )

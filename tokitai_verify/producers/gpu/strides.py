@@ -20,7 +20,14 @@ from tokitai_verify.algebra.expr import (
 from tokitai_verify.kernel import ir
 from tokitai_verify.kernel.devices import Device
 from tokitai_verify.kernel.ir import THREAD
-from tokitai_verify.producers.gpu.spread import THREADS, Serial, on_grid, together
+from tokitai_verify.producers.gpu.spread import (
+    THREADS,
+    Serial,
+    among_blocks,
+    in_teams,
+    on_grid,
+    together,
+)
 from tokitai_verify.producers.schedules import build as b
 from tokitai_verify.stages.ir import ACC, COUNTER, Stages
 
@@ -31,8 +38,10 @@ _UNROLL = 8
 def strides(stages: Stages, device: Device, axis: int | None, lanes: int) -> ir.Kernel:
     """A block takes as many places on `axis` as its threads make rows of `lanes`."""
     own, joined = stages.scans
-    tiles = [] if axis is None else [b.Tiling(axis, stages.output.shape[axis], THREADS // lanes)]
-    rows, row, (c0, c1) = THREADS // lanes if tiles else 1, THREAD // lanes, ir.cell(2)
+    tiles = [] if axis is None else [among_blocks(stages, axis, THREADS // lanes)]
+    rows, (c0, c1) = THREADS // lanes if tiles else 1, ir.cell(2)
+    teams = in_teams(rows * lanes, lanes)
+    row = teams.owner(THREAD)
 
     def in_row(root: Expr, row: Expr) -> Expr:
         """A tile that hangs over the edge repeats the last row."""
@@ -74,4 +83,4 @@ def strides(stages: Stages, device: Device, axis: int | None, lanes: int) -> ir.
         first, owner = first & (tiling.start * rows + row < tiling.size), tiling.cell % rows * lanes
     stored = together({b.OUT: owner}, ir.If((finish,), first))
     body = b.scratch("sums", own.type, [rows, lanes], filled, ir.Barrier(), stored)
-    return on_grid("strides", stages, device, rows * lanes, tiles, body)
+    return on_grid("strides", stages, device, rows * lanes, tiles, body, cuts=[teams])

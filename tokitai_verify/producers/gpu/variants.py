@@ -13,26 +13,27 @@ from tokitai_verify.algebra.expr import (
     Expr,
     Read,
     Var,
-    all_of,
     equal,
+    is_true,
     substitute,
 )
-from tokitai_verify.algebra.indices import evaluate
-from tokitai_verify.algebra.shapes import Size, normal
-from tokitai_verify.algebra.types import MAX_SIZE
+from tokitai_verify.algebra.shapes import normal
 from tokitai_verify.checker.proposal import Split, Temporary, Variant
 from tokitai_verify.graph.graph import Draft, Node, axes
 from tokitai_verify.kernel.devices import Device
-from tokitai_verify.producers.gpu.gemm import gemm, operands_of
+from tokitai_verify.producers.choices import Candidate, Chooser
+from tokitai_verify.producers.cost import OPERATION, Cost
+from tokitai_verify.producers.gpu.gemm import gemm, operands_of, product_for
 from tokitai_verify.producers.gpu.lines import in_lines
 from tokitai_verify.producers.gpu.spread import THREADS, spread
 from tokitai_verify.producers.gpu.strides import strides
 from tokitai_verify.producers.lowering import Lowering, lower, of_formula, swapped
+from tokitai_verify.producers.products import Way
 from tokitai_verify.producers.schedules import build as b
+from tokitai_verify.producers.sites import Site
 from tokitai_verify.producers.splits import in_words
-from tokitai_verify.stages.ir import COUNTER
+from tokitai_verify.stages.ir import COUNTER, Stages
 
-LEAST_FOR_WORDS = 8
 _SHORT_LANES = 32
 _LONG_SUM = 2**11
 _PARTS = 2**14
@@ -44,12 +45,10 @@ def _last_axis(shape: Sequence[Expr]) -> int | None:
 
 
 class _Node:
-    def __init__(self, plain: Lowering, device: Device, sizes: Sequence[Size]) -> None:
-        self.plain, self.device, self.sizes, self.shape = plain, device, sizes, plain.type.shape
+    def __init__(self, node: Node, plain: Lowering, device: Device, chooser: Chooser) -> None:
+        self.node, self.device, self.chooser, self.shape = node, device, chooser, plain.type.shape
+        self.plain, self.at = replace(plain, declines=chooser.declining(node)), chooser.at
         self.terms = next((plain.actual(fold.extent) for fold in plain.folds[-1:]), ONE)
-
-    def at(self, bound: str, root: Expr) -> int:
-        return evaluate(root, {size.var.name: getattr(size, bound) for size in self.sizes})
 
     def spread(self, lowering: Lowering, when: Expr = TRUE) -> Variant:
         shape = lowering.type.shape
@@ -108,16 +107,17 @@ class _Node:
                 return found + short
         return [*found, self.spread(plain)]
 
-    def modular_product(self, scale: str | None) -> list[Variant]:
-        plain = self.plain
-        signed = any(type.domain != plain.type.domain for type in plain.operands.values())
-        pays = all_of(n >= LEAST_FOR_WORDS * (not signed) for n in (*self.shape[-2:], self.terms))
-        if scale == "thin" or not self.at("max", pays):
-            return [self.spread(plain)]
-        words = in_words(plain, self.device, min(self.at("max", self.terms), MAX_SIZE))
-        if scale or self.at("min", pays):
-            return [words]
-        return [replace(words, when=pays), self.spread(plain)]
+    def modular_product(self, right: Expr) -> list[Variant]:
+        plain, found = self.plain, []
+        site = Site(self.chooser, self.node, plain, self.device, plain.stages(), right)
+        when = site.where_it_pays("words")
+        if way := site.demanded:
+            when = TRUE if way.family == "words" else None
+        if when is not None:
+            found.append(site.noted(in_words(plain, self.device, site.digits), Way("words"), when))
+        if when is None or not is_true(when):
+            found.append(site.noted(self.spread(plain), Way("thin"), TRUE))
+        return found
 
     def product(self) -> list[Variant]:
         plain, (rows, columns), found = self.plain, self.shape[-2:], []
@@ -126,8 +126,23 @@ class _Node:
             found += self.in_strides(plain, axis, _SHORT_LANES, equal(columns, 1))
         if self.at("min", rows) <= 1:
             found.append(self.spread(plain, equal(rows, 1)))
-        kernel = b.scheduled(gemm, plain.stages(), self.device, plain.numerics)
+        kernel = b.scheduled(gemm, stages := plain.stages(), self.device, self.numerics_for(stages))
         return [*found, plain.variant(kernel, ONE)]
+
+    def numerics_for(self, stages: Stages) -> str:
+        """`exact` keeps a product from those matrix instructions that round in their own way."""
+        row = product_for(stages, self.device, "real")
+        if row is None or not row.degradations:
+            return self.plain.numerics
+        if self.plain.numerics == "exact":
+            reason = f"{row.degradations[0]}, which exact numerics bar"
+            self.chooser.decline(self.node, f"lower to {row.name}", reason)
+            return "exact"
+        terms = max(self.chooser.typical(*self.shape, self.terms), 1)
+        plain = Candidate("term by term", Cost(terms * OPERATION))
+        fast = Candidate(row.name, Cost(terms * OPERATION / 16, precision=terms))
+        chosen = self.chooser.choose(self.node, "matrix instructions", plain, fast)
+        return "real" if chosen == fast.name else "exact"
 
 
 def _with_terms(plain: Lowering, blocks: Sequence[Expr]) -> Lowering:
@@ -144,8 +159,7 @@ def gpu_variants(
     node: Node,
     numerics: str,
     device: Device,
-    sizes: Sequence[Size] = (),
-    scale: str | None = None,
+    chooser: Chooser,
     facts: Sequence[Expr] = (),
 ) -> tuple[Variant, ...]:
     if node.op.locality == "scan":
@@ -154,10 +168,10 @@ def gpu_variants(
     if node.op.locality == "sparse":
         plain = _with_terms(plain, draft.types[node.args[0]].shape)
     if not plain.regular:
-        return (_Node(plain, device, sizes).spread(plain),)
-    lowered, found = _Node(plain, device, sizes), operands_of(plain.stages())
+        return (_Node(node, plain, device, chooser).spread(plain),)
+    lowered, found = _Node(node, plain, device, chooser), operands_of(plain.stages())
     if lowered.terms == ONE:
         return (lowered.spread(plain),)
     if found is None or found[0] != len(lowered.shape) - 2:
         return tuple(lowered.reduction())
-    return tuple(lowered.modular_product(scale) if plain.modulus else lowered.product())
+    return tuple(lowered.modular_product(found[2]) if plain.modulus else lowered.product())

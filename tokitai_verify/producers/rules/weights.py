@@ -8,12 +8,14 @@ from tokitai_verify.graph.leaves import Fill
 from tokitai_verify.graph.moves import Pad, Reshape, Slice, Transpose
 from tokitai_verify.graph.pointwise import Add, Mul, Neg, Sub
 from tokitai_verify.graph.products import MatMul
+from tokitai_verify.producers.choices import Candidate
+from tokitai_verify.producers.cost import KERNEL, OPERATION, Cost
 from tokitai_verify.producers.match import Match
-from tokitai_verify.producers.rules.algebra import dot
-from tokitai_verify.producers.schedules.gemm import blocking
+from tokitai_verify.producers.rules.algebra import dot, pays
+from tokitai_verify.producers.schedules.blocking import usual
 
-_LEAST_PACKED = 4096
-"""Fewer weights than this are packed on each call in no time."""
+_PACKING = 0.25
+"""Nanoseconds for a weight."""
 
 
 def _with_columns(m: Match, node: Node, op: type[Add | Sub | Mul]) -> tuple[Node, Node] | None:
@@ -32,6 +34,12 @@ def _is_layer(m: Match, node: Node, offset: bool = True) -> bool:
     return type(node.op) is MatMul and m.is_constant(m.arg(node, 1))
 
 
+def _folds(m: Match) -> bool:
+    """Whether to spare each element of the result an operation, and round it otherwise."""
+    count = max(m.chooser.typical(*m.type(m.node.name).shape), 1)
+    return pays(m, "fold into the weights", Cost(count * OPERATION), Cost(), count)
+
+
 def negate_offset(m: Match) -> str | None:
     if not (found := _with_columns(m, m.node, Sub)) or not _is_layer(m, found[0]):
         return None
@@ -45,6 +53,8 @@ def _after_offset(m: Match, op: type[Add | Mul]) -> tuple[str, str, str] | None:
     if not (outer := _with_columns(m, m.node, op)):
         return None
     if not (inner := _with_columns(m, outer[0], Add)) or not _is_layer(m, inner[0], False):
+        return None
+    if not _folds(m):
         return None
     total, z = m.element(outer[0]).parts
     m.use(x=total.parts[0], y=total.parts[1], z=z)
@@ -66,6 +76,8 @@ def scale_offset(m: Match) -> str | None:
 
 def scale_weights(m: Match) -> str | None:
     if not (found := _with_columns(m, m.node, Mul)) or not _is_layer(m, found[0], False):
+        return None
+    if not _folds(m):
         return None
     layer, scale = found[0], found[1].name
     assert isinstance(layer.op, MatMul)
@@ -89,9 +101,13 @@ def pack_weights(m: Match) -> str | None:
     if not m.is_constant(weights) or len(shape) != 2 or not domain.rounding:
         return None
     depth, columns = lengths[::-1] if op.transpose_b else lengths
-    if depth * columns < _LEAST_PACKED or min(depth, columns) == 1:
+    if min(depth, columns) == 1:
         return None
-    width = blocking(isa, domain.storage).vectors * 8 * isa.vector_bytes // bits(domain.storage)
+    each_call = Candidate("on each call", Cost(depth * columns * _PACKING))
+    once = Candidate("once", Cost(KERNEL, allocation=depth * columns * domain.dtype.itemsize))
+    if m.chooser.choose(m.node, "pack weights", each_call, once) != once.name:
+        return None
+    width = usual(isa, domain.storage).vectors * 8 * isa.vector_bytes // bits(domain.storage)
     tiles = -(-columns // width)
     packed = m.new(Transpose((1, 0)), weights.name) if op.transpose_b else weights.name
     if columns % width:

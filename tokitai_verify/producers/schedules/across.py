@@ -7,6 +7,8 @@ for each block of the axis:
     out[block] = result
 """
 
+from dataclasses import dataclass
+
 from tokitai_verify.algebra.expr import (
     ONE,
     TRUE,
@@ -21,23 +23,52 @@ from tokitai_verify.algebra.expr import (
     walk,
     within,
 )
+from tokitai_verify.algebra.layers import Tiles
 from tokitai_verify.kernel import ir
+from tokitai_verify.producers.cost import INSTRUCTION, Cost
 from tokitai_verify.producers.schedules import build as b
+from tokitai_verify.producers.schedules.blocking import Extents
 from tokitai_verify.stages.ir import ACC, COUNTER, Scan, Stages
 
-_GROUP = 8
-_STREAMED_BLOCK = 4096
-"""Rows that are read in long runs keep the hardware's prefetcher ahead of the loop."""
 _GATHERED_VECTORS = 2
 _vector, _block, _first, _held, _j = map(Var, ("vector", "block", "first", "held", "j"))
 _group, _term, _whole = map(Var, ("group", "term", "whole"))
+
+
+@dataclass(frozen=True)
+class Streaming:
+    group: int = 8
+    """The terms that a vector takes while it is in a register."""
+    block: int = 4096
+    """Rows that are read in long runs keep the hardware's prefetcher ahead of the loop."""
+
+    def __str__(self) -> str:
+        return f"group {self.group}, block {self.block}"
+
+    @property
+    def knobs(self) -> tuple[object, ...]:
+        return self.group, self.block
+
+    def cost(self, sizes: Extents, lanes: int, size: int, each: float) -> Cost:
+        """Of a product that takes `each` instructions for a vector of terms of `size` bytes."""
+        rows, terms, columns, batch = sizes
+        # With few columns, the vectors run down the rows instead.
+        lines, along = (columns, rows) if columns < 4 else (rows, columns)
+        vectors = lines * terms * -(-along // lanes)
+        instructions = each + 1 + 2 / self.group + 12 * (columns < 4)
+        restarts = lines * terms * -(-along // self.block)
+        cells = lines * terms * along * (1 if terms * along * size > 2**19 else 0.25)
+        return Cost((vectors * instructions + restarts * 8) * INSTRUCTION, cells * size) * batch
+
+
+USUAL = Streaming()
 
 
 class _Across:
     def __init__(self, stages: Stages, axis: int | None, lanes: int) -> None:
         self.stages, self.axis, self.nest = stages, axis, b.Nest(stages, [axis])
         self.lanes = 1 if axis is None else lanes
-        self.tiling = None if axis is None else b.Tiling(axis, stages.output.shape[axis], lanes)
+        self.tiling = None if axis is None else b.in_vectors(stages, axis, lanes)
         self.var = self.tiling.var.name if self.tiling else None
         self.size = self.tiling.size if self.tiling else ONE
         self.start, self.stop = (
@@ -84,9 +115,9 @@ class _Across:
         invariant = tuple(self.holds(f"{s.name}_acc", s, _j, k, TRUE) for s in scans)
         return ir.Loop(tuple(body), _term.name, count, invariant, group if whole else 1)
 
-    def advance(self, vector: Expr, terms: Expr, whole: bool) -> ir.Statement:
+    def advance(self, vector: Expr, groups: Tiles, whole: bool) -> ir.Statement:
         """One vector of partial results goes through one group of terms."""
-        scans, lanes, group = self.stages.scans, self.lanes, _group_size(terms)
+        scans, lanes, group = self.stages.scans, self.lanes, groups.width
 
         def move(source: str, origin: Expr, target: str, place: Expr) -> list[ir.Statement]:
             return [
@@ -99,15 +130,16 @@ class _Across:
                 for s in scans
             ]
 
-        count = Const(group) if whole else minimum(group, terms - _group * group)
+        count = Const(group) if whole else groups.length(_group)
         body = move("_part", vector * lanes, "_acc", ZERO)
         body += [self.steps(group, count, whole), *move("_acc", ZERO, "_part", vector * lanes)]
         for scan in scans:
             body = [b.local(f"{scan.name}_acc", scan.type, [lanes], *body)]
         return b.let({_j: (_first + vector) * lanes}, *body)
 
-    def reduction(self, terms: Expr, vectors: int) -> ir.Statement:
-        scans, lanes, group, (cell,) = self.stages.scans, self.lanes, _group_size(terms), ir.cell(1)
+    def reduction(self, groups: Tiles, blocks: Tiles) -> ir.Statement:
+        scans, lanes, (cell,) = self.stages.scans, self.lanes, ir.cell(1)
+        terms, group = groups.extent, groups.width
         parts, at = {f"{scan.name}_part": scan for scan in scans}, _vector * lanes
 
         def over(count: Expr, skipped: Expr, *body: ir.Statement) -> ir.Statement:
@@ -116,9 +148,11 @@ class _Across:
         # Vectors that lie whole in the axis, with a whole group left, need no masks.
         whole = minimum(_held, self.size // lanes - _first)
         whole = select((_group + 1) * group <= terms, whole, ZERO)
-        sweep = [over(_whole, ZERO, self.advance(_vector, terms, True))]
+        sweep = [over(_whole, ZERO, self.advance(_vector, groups, True))]
         if lanes * group > 1:
-            sweep.append(over(_held - _whole, _whole, self.advance(_whole + _vector, terms, False)))
+            sweep.append(
+                over(_held - _whole, _whole, self.advance(_whole + _vector, groups, False))
+            )
         done, live = minimum(_group * group, terms), within(cell, _held * lanes)
         invariant = tuple(
             self.holds(name, s, _first * lanes, done, live) for name, s in parts.items()
@@ -127,9 +161,7 @@ class _Across:
         finish = self.store(b.with_scans(self.stages.result, held))
         body = [
             over(_held, ZERO, *(b.put(name, (at,), s.init, lanes) for name, s in parts.items())),
-            ir.Loop(
-                (b.let({_whole: whole}, *sweep),), _group.name, b.ceil_div(terms, group), invariant
-            ),
+            ir.Loop((b.let({_whole: whole}, *sweep),), _group.name, groups.count, invariant),
             b.each(
                 _vector,
                 _held,
@@ -138,14 +170,8 @@ class _Across:
             ),
         ]
         for name, scan in parts.items():
-            body = [b.scratch(name, scan.type, [vectors * lanes], *body)]
-        return b.in_blocks(
-            self.start, self.stop, self.tile, vectors, (_block, _first, _held), *body
-        )
-
-
-def _group_size(terms: Expr) -> int:
-    return 1 if terms == ONE else _GROUP
+            body = [b.scratch(name, scan.type, [blocks.width * lanes], *body)]
+        return b.in_blocks(self.start, self.stop, self.tile, blocks, (_block, _first, _held), *body)
 
 
 def in_step(stages: Stages) -> bool:
@@ -160,8 +186,11 @@ def in_step(stages: Stages) -> bool:
     return plain and counts(*steps) <= {COUNTER} and len(counts(stages.result)) < 2
 
 
-def across(stages: Stages, axis: int | None, vector_bytes: int) -> ir.Kernel:
+def across(
+    stages: Stages, axis: int | None, vector_bytes: int, sizes: Streaming = USUAL
+) -> ir.Kernel:
     schedule = _Across(stages, axis, b.lanes_for(stages, vector_bytes))
+    tiles, inner = [schedule.tiling] if schedule.tiling else [], list[Tiles]()
     if stages.scans:
         last = stages.scans[-1]
         terms = next(
@@ -169,10 +198,14 @@ def across(stages: Stages, axis: int | None, vector_bytes: int) -> ir.Kernel:
         )
         moving = [read for read in b.reads(last.step, stages) if schedule.var in read.free]
         streams = moving and all(b.is_contiguous(read, schedule.var or "") for read in moving)
-        body = schedule.reduction(
-            terms, _STREAMED_BLOCK // schedule.lanes if streams else _GATHERED_VECTORS
-        )
+        vectors = sizes.block // schedule.lanes if streams else _GATHERED_VECTORS
+        inner = [
+            Tiles(terms, 1 if terms == ONE else sizes.group, "memory", "sum", "terms in groups"),
+            Tiles(tiles[0].count if tiles else ONE, vectors, name="vectors in blocks"),
+        ]
+        body = schedule.reduction(*inner)
     else:
         body = schedule.pointwise()
-    tiles = [schedule.tiling] if schedule.tiling else []
-    return schedule.nest.kernel("across" if stages.scans else "pointwise", stages, tiles, body)
+    return schedule.nest.kernel(
+        "across" if stages.scans else "pointwise", stages, tiles, body, *inner
+    )

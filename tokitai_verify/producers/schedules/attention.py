@@ -27,6 +27,7 @@ from tokitai_verify.algebra.expr import (
     walk,
 )
 from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.layers import Tiles
 from tokitai_verify.algebra.types import bits
 from tokitai_verify.kernel import ir
 from tokitai_verify.producers.schedules import build as b
@@ -45,18 +46,21 @@ def _read_of(scan: Scan, root: Expr) -> Read:
 
 class _Attention:
     def __init__(self, stages: Stages, isa: Isa, block: int) -> None:
-        self.stages, self.block, self.rows = stages, block, isa.registers // 4
+        self.stages, self.rows = stages, isa.registers // 4
         *self.dot, self.peak, self.sums, self.total = stages.scans
         self.type, shape = self.peak.type, stages.output.shape
         self.lanes = 8 * isa.vector_bytes // bits(self.type)
         self.score, self.value = self.peak.step.parts[1], self.sums.step.parts[1]
         self.keys = _read_of(self.total, stages.result).index[-1]
+        self.blocks = Tiles(self.keys, block, "memory", "sum", "keys in blocks")
         factors = [x for scan in self.dot for x in scan.step.parts[:2]]
         shared = self.value.free.union(*(x.free for x in factors if "outer" in x.free))
         free = [n for n, name in enumerate(stages.axes[:-1]) if name not in shared]
         axis = max(free, key=lambda n: (evaluate(shape[n], dict.fromkeys(stages.sizes, 2**41)), n))
-        self.queries = b.Tiling(axis, shape[axis], _VECTORS * self.lanes)
-        self.columns = b.Tiling(len(shape) - 1, shape[-1], self.lanes)
+        self.queries = b.Tiling(
+            axis, shape[axis], _VECTORS * self.lanes, name="queries in register tiles"
+        )
+        self.columns = b.in_vectors(stages, len(shape) - 1, self.lanes)
         self.width = evaluate(shape[-1], {})
         self.nest = b.Nest(stages, [axis, self.columns.axis])
 
@@ -182,7 +186,7 @@ class _Attention:
         queries, span, done = (
             self.queries,
             self.queries.width,
-            minimum(_block * self.block, self.keys),
+            minimum(self.blocks.first(_block), self.keys),
         )
         padded = -(-self.width // self.rows) * self.rows
 
@@ -197,9 +201,15 @@ class _Attention:
             return b.each(_t, count, {name: _c0}, self.put(name, value, _t))
 
         block = buffers(b.local, {"old": 1, "scale": 1}, self.one_block())
-        block = buffers(b.scratch, {"scores": self.block, "weights": self.block}, [block])
+        block = buffers(
+            b.scratch, {"scores": self.blocks.width, "weights": self.blocks.width}, [block]
+        )
         block = b.let(
-            {_base: _block * self.block, _held: minimum(self.block, self.keys - _base)}, block
+            {
+                _base: self.blocks.first(_block),
+                _held: minimum(self.blocks.width, self.keys - _base),
+            },
+            block,
         )
         invariant = (
             self.holds("peak", self.after(self.peak, done)),
@@ -216,7 +226,7 @@ class _Attention:
             self.put("peak", self.peak.init),
             self.put("total", self.total.init),
             every("sums", padded, self.sums.init),
-            ir.Loop((block,), _block.name, b.ceil_div(self.keys, self.block), invariant),
+            ir.Loop((block,), _block.name, self.blocks.count, invariant),
             self.finish(),
         ]
         one = buffers(b.scratch, rows, [buffers(b.local, {"peak": 1, "total": 1}, body)])
@@ -224,7 +234,9 @@ class _Attention:
         tiles = b.each(
             _tile, queries.stop - queries.start, {b.OUT: queries.tile - queries.start}, one
         )
-        return self.nest.kernel("attention", self.stages, [queries], tiles)
+        return self.nest.kernel(
+            "attention", self.stages, [queries], tiles, self.columns, self.blocks
+        )
 
 
 def attention(stages: Stages, isa: Isa, block: int) -> ir.Kernel:

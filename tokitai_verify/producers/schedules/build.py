@@ -22,6 +22,7 @@ from tokitai_verify.algebra.expr import (
     transform,
     walk,
 )
+from tokitai_verify.algebra.layers import Tiles
 from tokitai_verify.algebra.types import MACHINE, bits
 from tokitai_verify.kernel import ir
 from tokitai_verify.stages.ir import Buffer, Stages
@@ -146,13 +147,28 @@ def put(name: str, index: tuple[Expr, ...], value: Expr, lanes: int) -> ir.Store
     return ir.Store(name, index, value, lanes, len(index) - 1, Const(lanes))
 
 
-@dataclass(frozen=True)
-class Tiling:
-    """An output axis, cut into tiles that the grid hands out."""
+def made_of(kernel: ir.Kernel, *cuts: Tiles) -> ir.Kernel:
+    """Note the tiles that a kernel was built from. They are no field, so no plan stores them."""
+    vars(kernel)["cuts"] = tuple(cut for cut in dict.fromkeys(cuts) if cut.width > 1)
+    return kernel
 
+
+def cuts_of(kernel: ir.Kernel) -> tuple[Tiles, ...]:
+    return tuple(vars(kernel).get("cuts", ()))
+
+
+@dataclass(frozen=True)
+class _OnAxis:
     axis: int
-    size: Expr
-    width: int
+
+
+@dataclass(frozen=True)
+class Tiling(Tiles, _OnAxis):
+    """The tiles of an output axis, which the grid hands out."""
+
+    @property
+    def size(self) -> Expr:
+        return self.extent
 
     @property
     def var(self) -> Var:
@@ -173,11 +189,17 @@ class Tiling:
     @property
     def tile(self) -> Expr:
         """The tile to which a cell of the output belongs."""
-        return self.cell // self.width
+        return self.owner(self.cell)
 
     @property
     def grid(self) -> ir.Axis:
-        return ir.Axis(self.start.name, self.stop.name, ceil_div(self.size, self.width), self.tile)
+        return ir.Axis(self.start.name, self.stop.name, self.count, self.tile)
+
+
+def in_vectors(stages: Stages, axis: int, lanes: int) -> Tiling:
+    return Tiling(
+        axis, stages.output.shape[axis], lanes, "hardware", name=f"axis {axis} in vectors"
+    )
 
 
 class Nest:
@@ -197,22 +219,24 @@ class Nest:
         return tuple(given.get(axis, Var(f"i{axis}")) for axis in range(self.rank))
 
     def kernel(
-        self, name: str, stages: Stages, tiles: Sequence[Tiling], body: ir.Statement
+        self, name: str, stages: Stages, tiles: Sequence[Tiling], body: ir.Statement, *cuts: Tiles
     ) -> ir.Kernel:
+        """The grid hands out `tiles`, and the body has loops over the other `cuts`."""
         for axis in reversed(self.plain):
             step = Var(f"step{axis.axis}")
             inner = let({axis.var: axis.start + step}, body)
             body = each(step, axis.stop - axis.start, {OUT: axis.cell - axis.start}, inner)
-        return ir.Kernel(name, stages, tuple(axis.grid for axis in (*self.plain, *tiles)), (body,))
+        grid = tuple(axis.grid for axis in (*self.plain, *tiles))
+        return made_of(ir.Kernel(name, stages, grid, (body,)), *tiles, *cuts)
 
 
 def in_blocks(
-    start: Expr, stop: Expr, tile: Expr, size: int, names: Sequence[Var], *body: ir.Statement
+    start: Expr, stop: Expr, tile: Expr, blocks: Tiles, names: Sequence[Var], *body: ir.Statement
 ) -> ir.Statement:
-    """The tiles `start..stop`, `size` at a time. `names` are the block, its start, its size."""
-    block, first, held = names
-    inner = let({first: start + block * size, held: minimum(size, stop - first)}, *body)
-    return each(block, ceil_div(stop - start, size), {OUT: (tile - start) // size}, inner)
+    """The tiles `start..stop`, a block at a time. `names` are the block, its start, its size."""
+    (block, first, held), ours = names, replace(blocks, extent=stop - start)
+    inner = let({first: start + ours.first(block), held: minimum(ours.width, stop - first)}, *body)
+    return each(block, ours.count, {OUT: ours.owner(tile - start)}, inner)
 
 
 def either(test: Expr, make: Callable[[bool], Sequence[ir.Statement]]) -> ir.If:

@@ -34,9 +34,11 @@ from tokitai_verify.algebra.expr import (
     within,
 )
 from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.layers import Tiles
 from tokitai_verify.algebra.types import INDEX, MACHINE, bits
 from tokitai_verify.kernel import ir
 from tokitai_verify.producers.schedules import build as b
+from tokitai_verify.producers.schedules.blocking import Blocking, usual
 from tokitai_verify.producers.schedules.lanes import Lanes, conditions_for
 from tokitai_verify.source.isa import Isa
 from tokitai_verify.stages.ir import ACC, COUNTER, Stages
@@ -49,40 +51,10 @@ _LINE_BYTES = 64
 _ROWS_AHEAD = 6
 _COLUMNS_AT_ONCE = 8
 """Of a transposed operand. They may all fall in one set of the cache, which has so many ways."""
+_BAND = 64
+"""Row tiles whose partial sums are kept at once, where the output cannot hold them."""
 _r, _v, _run = map(Var, ("r", "v", "run"))
 _c0, _c1, _c2 = ir.cell(3)
-
-
-@dataclass(frozen=True)
-class Blocking:
-    rows: int
-    vectors: int
-    """The register tile is `rows` by `vectors`."""
-    depth: int
-    """Terms in a slab."""
-    tiles: int
-    """Column tiles in a block."""
-    band: int = 64
-    """Row tiles whose partial sums are kept at once, where the output cannot hold them."""
-
-
-def blocking(isa: Isa, type: str) -> Blocking:
-    """The tile takes 3/4 of the registers, where a step needs no temporaries.
-
-    AVX-512 reads the panel faster than L3 can feed it, so there it must fit in half of L2.
-    """
-    vectors, depth = isa.registers // 8, 512
-    panel_bytes = 2**19 if isa.vector_bytes > 32 else 2**20
-    in_one_step = (isa.fuses and MACHINE[type].dtype.kind == "f") or isa.registers > 16
-    rows = 6 if in_one_step and type != "n64" else 4
-    return Blocking(rows, vectors, depth, panel_bytes // (depth * vectors * isa.vector_bytes))
-
-
-def _for_weights(sizes: Blocking, terms: int) -> Blocking:
-    """Slabs of equal depth, with panels of as many bytes."""
-    slabs = -(-terms // (sizes.depth * 5 // 4))
-    depth = -(-terms // (slabs * 64)) * 64
-    return replace(sizes, depth=depth, tiles=max(sizes.tiles * sizes.depth // depth, 1))
 
 
 def factors(stages: Stages) -> tuple[int, Expr, Expr] | None:
@@ -142,35 +114,47 @@ def _rows(stages: Stages, axis: int, right: Expr, width: int) -> _Rows:
         if stages.axes[axis - 1] in right.free:
             break
         axis, inner = axis - 1, (length.value, *inner)
-    return _Rows(axis, shape[axis] * math.prod(inner), width, inner)
+    return _Rows(
+        axis, shape[axis] * math.prod(inner), width, name="rows in register tiles", inner=inner
+    )
 
 
-def _is_packed(right: Expr, stages: Stages, width: int) -> bool:
-    """Whether the right factor already lies in panels, as `pack_weights` leaves it."""
+def panel_width(right: Expr, stages: Stages) -> int | None:
+    """If the right factor already lies in panels, as `pack_weights` leaves it, their width."""
     shapes = {buffer.name: buffer.shape for buffer in stages.inputs}
-    if not isinstance(right, Read) or shapes[right.name][2:] != (Const(width),):
-        return False
-    column = Var(stages.axes[-1])
-    return right.index in ((column // width, COUNTER, column % width), (ZERO, COUNTER, column))
+    if not isinstance(right, Read):
+        return None
+    match shapes[right.name], Var(stages.axes[-1]):
+        case (_, _, Const(width)), j if width > 0:
+            places = (j // width, COUNTER, j % width), (ZERO, COUNTER, j)
+            return width if right.index in places else None
+    return None
 
 
 class _Gemm:
-    def __init__(self, stages: Stages, lanes: int, sizes: Blocking) -> None:
+    def __init__(self, stages: Stages, isa: Isa, sizes: Blocking) -> None:
         self.given, (stages, self.tables) = stages, b.without_tables(stages)
-        self.stages, self.lanes, self.sizes, (self.scan,) = stages, lanes, sizes, stages.scans
+        self.stages, (self.scan,) = stages, stages.scans
+        self.lanes = 8 * isa.vector_bytes // bits(self.scan.type)
         found, shape = factors(stages), stages.output.shape
         assert found is not None
         axis, self.a, self.b = found
         self.rows = _rows(stages, axis, self.b, sizes.rows)
-        self.columns = b.Tiling(len(shape) - 1, shape[-1], sizes.vectors * lanes)
+        width = sizes.vectors * self.lanes
+        self.columns = b.Tiling(len(shape) - 1, shape[-1], width, name="columns in register tiles")
+        self.vectors = Tiles(
+            Const(width), self.lanes, "hardware", name="a tile's columns in vectors"
+        )
         self.nest = b.Nest(stages, [*self.rows.place(ZERO), self.columns.axis])
         scans = (n for n in walk(stages.result) if isinstance(n, Read) and n.name == self.scan.name)
         self.terms = next(scans).index[-1]
-        self.packed = _is_packed(self.b, stages, self.columns.width)
-        if self.packed:
-            self.sizes = sizes = _for_weights(sizes, evaluate(self.terms, {}))
-        self.slabs = maximum(b.ceil_div(self.terms, sizes.depth), 1)
-        self.slabs = self.slabs if self.slabs.free else Const(evaluate(self.slabs, {}))
+        self.packed = panel_width(self.b, stages) == width
+        depth, tiles = sizes.slab(isa, evaluate(self.terms, {}) if self.packed else None)
+        self.slabs = Tiles(self.terms, depth, "memory", "sum", "terms in slabs")
+        self.panels = Tiles(self.columns.count, tiles, name="column tiles in panels")
+        self.bands = Tiles(self.rows.count, _BAND, name="row tiles in bands")
+        self.rounds = maximum(self.slabs.count, 1)
+        self.rounds = self.rounds if self.rounds.free else Const(evaluate(self.rounds, {}))
         self.in_place = self.scan.type == stages.output.type
         self.packs_rows = not (
             isinstance(self.a, Read)
@@ -202,7 +186,7 @@ class _Gemm:
         return b.each(_column_tile, _held, owners, inner)
 
     def pack_panel(self) -> ir.Statement:
-        width, vectors = self.columns.width, self.sizes.vectors
+        width, vectors = self.columns.width, evaluate(self.vectors.count, {})
         by_column = all(b.is_contiguous(x, COUNTER.name) for x in b.reads(self.b, self.stages))
         lanes = min(self.lanes, _COLUMNS_AT_ONCE) if by_column else self.lanes
 
@@ -239,7 +223,7 @@ class _Gemm:
         run = next((n for n in runs if n <= lanes or evaluate(self.terms, {}) % n == 0), 1)
         first, value = _base + _run * run, substitute(self.a, self.rows.named(self.row(_r)))
         width, whole = min(run, lanes), whole and evaluate(self.terms, {}) % run == 0
-        if self.sizes.depth % run and not (whole and evaluate(self.terms, {}) <= self.sizes.depth):
+        if self.slabs.width % run and not (whole and evaluate(self.terms, {}) <= self.slabs.width):
             run, width, first = 1, 1, _base + _run
         count = Const(width) if whole else minimum(width, _depth - _run * run)
         place = (_r, _run * run + _v * width)
@@ -249,10 +233,10 @@ class _Gemm:
             value = Lanes(k, first, run).vector(value, count, _v * width)
             store = ir.Store("strip", place, value, lanes, 1, Const(width))
         body = b.each(_v, run // width, {"strip": _c1 % run // width}, store, unroll=run // width)
-        loops = [(_r, Const(self.sizes.rows), _c0), (_run, b.ceil_div(_depth, run), _c1 // run)]
+        loops = [(_r, Const(self.rows.width), _c0), (_run, b.ceil_div(_depth, run), _c1 // run)]
         for var, extent, owner in loops:
             body = b.each(
-                var, extent, {"strip": owner}, body, unroll=self.sizes.rows if var is _r else 1
+                var, extent, {"strip": owner}, body, unroll=self.rows.width if var is _r else 1
             )
         held, written = (
             self.at(self.a, i=self.row(_c0), k=_base + _c1),
@@ -310,13 +294,13 @@ class _Gemm:
             corner = (_c0 - _row_tile * rows, _c1 - _column_tile * self.columns.width)
             suspend = [unrolled("sums", *corner, b.put("sums", spare, acc, lanes))]
         start = assign(self.vector(self.scan.init, False))
-        if self.slabs != ONE:
+        if self.rounds != ONE:
             start = ir.If((start,), equal(_slab, 0), (earlier,))
         terms = self.add_terms(acc, assign, *holding(_base + _k))
         end = (
             finish
-            if result == acc or self.slabs == ONE
-            else ir.If((finish,), equal(_slab + 1, self.slabs), tuple(suspend))
+            if result == acc or self.rounds == ONE
+            else ir.If((finish,), equal(_slab + 1, self.rounds), tuple(suspend))
         )
         return b.local(
             "acc", type, [rows, vectors * lanes], ir.Ensure((start,), holding(_base)), *terms, end
@@ -324,12 +308,12 @@ class _Gemm:
 
     def prefetches(self) -> list[ir.Statement]:
         """Each tile asks for its share of the next rows' operand, and for the next tile's sums."""
-        sizes, line = self.sizes, _LINE_BYTES // MACHINE[self.scan.type].dtype.itemsize
+        rows, line = self.rows.width, _LINE_BYTES // MACHINE[self.scan.type].dtype.itemsize
         wanted: list[tuple[Expr, int]] = []
         if isinstance(self.a, Read) and not self.packs_rows:
-            lines = -(-sizes.depth // (line * sizes.tiles))
+            lines = -(-self.slabs.width // (line * self.panels.width))
             k = minimum(_base + (_column_tile * lines + _v) * line, self.terms - 1)
-            wanted.append((self.at(self.a, i=self.row(_r + sizes.rows), k=k), lines))
+            wanted.append((self.at(self.a, i=self.row(_r + rows), k=k), lines))
         if self.in_place and not self.packed:
             j = minimum(_left + self.columns.width + _v * line + (line - 1), self.columns.size - 1)
             index = self.nest.index(self.rows.place(self.row(_r)) | {self.columns.axis: j})
@@ -337,7 +321,7 @@ class _Gemm:
         loops: list[ir.Statement] = []
         for read, lines in wanted:
             in_row = b.each(_v, lines, {}, _prefetch(read), unroll=lines)
-            loops.append(b.each(_r, sizes.rows, {}, in_row, unroll=sizes.rows))
+            loops.append(b.each(_r, rows, {}, in_row, unroll=rows))
         return [ir.If(tuple(loops), _depth > 0)] if loops else []
 
     def add_terms(
@@ -362,7 +346,7 @@ class _Gemm:
                     "select", (App("eq", (App("mod", (_, Const(period))), _)) as test, then, kept)
                 ) if kept == acc:
                     body = [assign(transform(step, _swap({node: acc})))]
-                    if period % self.sizes.depth:
+                    if period % self.slabs.width:
                         body.insert(0, ir.If((assign(then),), test))
                         continue
                     due = substitute(test, {_k.name: ZERO}) & (_depth > 0)
@@ -372,71 +356,71 @@ class _Gemm:
         return [*before, ir.Loop(tuple(body), _k.name, _depth, (holds,))]
 
     def slab(self, lead: Expr, height: Expr) -> ir.Statement:
-        sizes, width = self.sizes, self.columns.width
-        tile = self.register_tile(sizes.rows, sizes.vectors)
+        rows, width, depth = self.rows.width, self.columns.width, self.slabs.width
+        tile = self.register_tile(rows, vectors := evaluate(self.vectors.count, {}))
         if self.packed and self.in_place:
-            for few in range(sizes.rows - 2, 0, -2):
-                short = self.register_tile(few, sizes.vectors)
+            for few in range(rows - 2, 0, -2):
+                short = self.register_tile(few, vectors)
                 tile = ir.If((short,), self.rows.size - _top <= few, (tile,))
-        if sizes.vectors > 2 and self.in_place and self.ragged:
-            narrow = self.register_tile(sizes.rows, 1)
+        if vectors > 2 and self.in_place and self.ragged:
+            narrow = self.register_tile(rows, 1)
             tile = ir.If((narrow,), self.columns.size - _left <= self.lanes, (tile,))
         by_column = {b.OUT: self.columns.tile - _first, "sums": _c1 // width}
-        by_row = {b.OUT: self.rows.tile - lead, "sums": _c0 // sizes.rows}
+        by_row = {b.OUT: self.rows.tile - lead, "sums": _c0 // rows}
         if self.in_place:
             del by_column["sums"], by_row["sums"]
         # Both buffers are padded, so that their rows do not all fall in the same cache sets.
         body = self.over_column_tiles(by_column, *self.prefetches(), tile)
         if self.packs_rows:
             body = b.scratch(
-                "strip", self.a.type, [sizes.rows, sizes.depth + self.lanes], self.pack_rows(), body
+                "strip", self.a.type, [rows, depth + self.lanes], self.pack_rows(), body
             )
         body = b.each(
-            _row_tile, height, by_row, b.let({_top: (lead + _row_tile) * sizes.rows}, body)
+            _row_tile, height, by_row, b.let({_top: self.rows.first(lead + _row_tile)}, body)
         )
         if not self.packed:
-            shape = [sizes.tiles, sizes.depth + 1, width]
+            shape = [self.panels.width, depth + 1, width]
             body = b.scratch("panel", self.b.type, shape, self.pack_panel(), body)
         return b.let(
-            {_base: _slab * sizes.depth, _depth: minimum(sizes.depth, self.terms - _base)}, body
+            {_base: self.slabs.first(_slab), _depth: minimum(depth, self.terms - _base)}, body
         )
 
     def all_slabs(self, lead: Expr, height: Expr) -> ir.Statement:
-        sizes, width, done = self.sizes, self.columns.width, _slab * self.sizes.depth
+        rows, width, done = self.rows.width, self.columns.width, self.slabs.first(_slab)
         ours = within(self.rows.tile - lead, height) & within(self.columns.tile - _first, _held)
         result = self.stages.result_at(ir.cell(self.nest.rank))
         if self.in_place:
             value = select(
-                _slab < self.slabs, self.sum_at(self.rows.cell, self.columns.cell, done), result
+                _slab < self.rounds, self.sum_at(self.rows.cell, self.columns.cell, done), result
             )
             invariant = [ir.Holds(b.OUT, self.nest.here & ours & (_slab > 0), value)]
         else:
-            i, j = minimum(lead * sizes.rows + _c0, self.rows.size - 1), _first * width + _c1
-            kept = (
-                (_c0 < height * sizes.rows) & (_c1 < _held * width) & within(_slab, self.slabs, 1)
-            )
+            i, j = minimum(lead * rows + _c0, self.rows.size - 1), _first * width + _c1
+            kept = (_c0 < height * rows) & (_c1 < _held * width) & within(_slab, self.rounds, 1)
             invariant = [
-                ir.Holds(b.OUT, self.nest.here & ours & equal(_slab, self.slabs), result),
+                ir.Holds(b.OUT, self.nest.here & ours & equal(_slab, self.rounds), result),
                 ir.Holds("sums", kept, self.sum_at(i, j, done), j < self.columns.size),
             ]
-        return ir.Loop((self.slab(lead, height),), _slab.name, self.slabs, tuple(invariant))
+        return ir.Loop((self.slab(lead, height),), _slab.name, self.rounds, tuple(invariant))
 
     def kernel(self) -> ir.Kernel:
-        rows, columns, sizes = self.rows, self.columns, self.sizes
+        rows, columns, cuts = self.rows, self.columns, [self.vectors, self.slabs, self.panels]
         if self.in_place:
             body = self.all_slabs(rows.start, rows.stop - rows.start)
         else:
-            shape = [sizes.band * sizes.rows, sizes.tiles * columns.width]
+            cuts.append(self.bands)
+            shape = [self.bands.width * rows.width, self.panels.width * columns.width]
             body = b.scratch("sums", self.scan.type, shape, self.all_slabs(_lead, _height))
             body = b.in_blocks(
-                rows.start, rows.stop, rows.tile, sizes.band, (_band, _lead, _height), body
+                rows.start, rows.stop, rows.tile, self.bands, (_band, _lead, _height), body
             )
         body = b.in_blocks(
-            columns.start, columns.stop, columns.tile, sizes.tiles, (_block, _first, _held), body
+            columns.start, columns.stop, columns.tile, self.panels, (_block, _first, _held), body
         )
-        return self.nest.kernel("gemm", self.given, [columns, rows], b.let(self.tables, body))
+        return self.nest.kernel(
+            "gemm", self.given, [columns, rows], b.let(self.tables, body), *cuts
+        )
 
 
-def gemm(stages: Stages, isa: Isa) -> ir.Kernel:
-    type = stages.scans[0].type
-    return _Gemm(stages, 8 * isa.vector_bytes // bits(type), blocking(isa, type)).kernel()
+def gemm(stages: Stages, isa: Isa, sizes: Blocking | None = None) -> ir.Kernel:
+    return _Gemm(stages, isa, sizes or usual(isa, stages.scans[0].type)).kernel()

@@ -28,6 +28,7 @@ from tokitai_verify.algebra.expr import (
     substitute,
     walk,
 )
+from tokitai_verify.algebra.layers import Tiles
 from tokitai_verify.kernel import ir
 from tokitai_verify.producers.schedules import build as b
 from tokitai_verify.producers.schedules.lanes import Lanes, conditions_for
@@ -95,6 +96,7 @@ class _Nested:
     def __init__(self, stages: Stages, lanes: int) -> None:
         self.stages, self.lanes, self.numbers = stages, lanes, count()
         self.scans = {scan.name: scan for scan in stages.scans}
+        self.cuts: list[Tiles] = []
         self.held: dict[Expr, Expr] = {}
         """For each partial result that is in scope, the cell that holds it."""
 
@@ -200,7 +202,11 @@ class _Nested:
                     self.held[lanes] = Read(vector.name, (vector.index[0], k), vector.type)
                     return loop()
 
-                return self.run(read, _Frame(frame.rows, k.name, ZERO, self.lanes, self.all), join)
+                terms = read.index[-1] * self.lanes
+                self.cuts.append(
+                    cut := Tiles(terms, self.lanes, "hardware", "sum", "terms in vectors")
+                )
+                return self.run(read, _Frame(frame.rows, k.name, ZERO, cut.width, self.all), join)
         return loop()
 
     @property
@@ -267,7 +273,7 @@ class _Nested:
 def nested(stages: Stages, axis: int | None, row_axis: int | None, lanes: int) -> ir.Kernel:
     """Vectors run along `axis`. What is the same all along it is run for tiles of `row_axis`."""
     schedule, shape = _Nested(stages, lanes), stages.output.shape
-    columns = None if axis is None else b.Tiling(axis, shape[axis], lanes)
+    columns = None if axis is None else b.in_vectors(stages, axis, lanes)
     var = columns.var.name if columns else "#"
     shared = any(
         var not in read.free and all(name[0] != "#" for name in read.free)
@@ -275,8 +281,10 @@ def nested(stages: Stages, axis: int | None, row_axis: int | None, lanes: int) -
     )
     if columns and not shared:
         body = schedule.along(columns, columns.start, columns.stop)
-        return b.Nest(stages, [axis]).kernel("nested", stages, [columns], body)
-    rows = None if row_axis is None else b.Tiling(row_axis, shape[row_axis], _ROWS)
+        return b.Nest(stages, [axis]).kernel("nested", stages, [columns], body, *schedule.cuts)
+    rows = None
+    if row_axis is not None:
+        rows = b.Tiling(row_axis, shape[row_axis], _ROWS, name=f"axis {row_axis} in register tiles")
 
     def settle(_: Expr) -> Sequence[ir.Statement]:
         parts = dict.fromkeys(schedule.settled(stages.result, var) if columns else ())
@@ -290,7 +298,7 @@ def nested(stages: Stages, axis: int | None, row_axis: int | None, lanes: int) -
 
     def each_row() -> Sequence[ir.Statement]:
         body = (
-            [schedule.along(columns, ZERO, b.ceil_div(columns.size, lanes))]
+            [schedule.along(columns, ZERO, columns.count)]
             if columns
             else schedule.store(_Frame(), None)
         )
@@ -305,4 +313,5 @@ def nested(stages: Stages, axis: int | None, row_axis: int | None, lanes: int) -
     body = b.let({_top: top}, *schedule.value(stages.result, frame, settle, var))
     if rows:
         body = b.each(_tile, rows.stop - rows.start, {b.OUT: rows.tile - rows.start}, body)
-    return b.Nest(stages, [axis, row_axis]).kernel("nested", stages, [rows] if rows else [], body)
+    nest, inner = b.Nest(stages, [axis, row_axis]), [columns] if columns else []
+    return nest.kernel("nested", stages, [rows] if rows else [], body, *inner, *schedule.cuts)

@@ -29,7 +29,7 @@ def packing(given: Stages, lanes: int, repeats: int | None) -> ir.Kernel:
     """With `repeats`, the last axis but one runs over that many moduli, and is unrolled."""
     stages, tables = b.without_tables(given)
     last, out = len(stages.axes) - 1, stages.output
-    tiling, modulus = b.Tiling(last, out.shape[last], lanes), b.Tiling(last - 1, out.shape[-2], 1)
+    tiling, modulus = b.in_vectors(stages, last, lanes), b.Tiling(last - 1, out.shape[-2], 1)
     nest, var = b.Nest(stages, [last, modulus.axis if repeats else None]), tiling.var.name
     inside = [_j + lanes <= tiling.size]
 
