@@ -13,7 +13,7 @@ from tokitai_verify.algebra.laws import LAWS
 from tokitai_verify.algebra.types import INTEGER
 from tokitai_verify.checker.equality import law_obligation
 from tokitai_verify.checker.proposal import Launch
-from tokitai_verify.producers import remainders, splits, strassen
+from tokitai_verify.producers import products, remainders, splits, strassen
 from tokitai_verify.producers.choices import Policy
 from tokitai_verify.producers.moduli import system_for
 from tokitai_verify.producers.planner import plan
@@ -63,12 +63,14 @@ def test_a_raised_delay(monkeypatch):
 
 def test_a_dropped_modulus(monkeypatch):
     honest = system_for(P, 1024)
-    monkeypatch.setattr(splits, "system_for", lambda *_: replace(honest, moduli=honest.moduli[:-1]))
+    monkeypatch.setattr(
+        products, "system_for", lambda *_: replace(honest, moduli=honest.moduli[:-1])
+    )
     assert "K = " in refuted(P, "dot_in_residues applies")
 
 
 def test_moduli_that_serve_only_a_shorter_sum(monkeypatch):
-    monkeypatch.setattr(splits, "system_for", lambda n, _: system_for(n, 4))
+    monkeypatch.setattr(products, "system_for", lambda n, _: system_for(n, 4))
     assert "K = " in refuted(P, "dot_in_residues applies")
 
 

@@ -83,10 +83,10 @@ def test_a_slow_compilation_shows_a_bar_on_a_terminal_alone(terminal, monkeypatc
             time.sleep(0.01)
         return planned(model, options)
 
-    planned = compiling._planned
+    planned = compiling.planned
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", screen := Screen())
     monkeypatch.setattr(progress, "_PATIENCE", 0)
-    monkeypatch.setattr(compiling, "_planned", slowly)
+    monkeypatch.setattr(compiling, "planned", slowly)
     tv.compile(traced(lambda a: -a, a="N"), target="reference")
     assert "proving 3/7" in screen.getvalue() if terminal else not screen.getvalue()

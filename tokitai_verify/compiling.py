@@ -63,7 +63,7 @@ def tuning_for(options: Options, domains: Iterable[Domain]) -> tuple[records.Rec
     return records.stored(isa.chosen(), threads, weights, (domain.name for domain in domains))
 
 
-def _planned(model: Model, options: Options, first: tuple[Rewrite, ...] = ()) -> Plan:
+def planned(model: Model, options: Options, first: tuple[Rewrite, ...] = ()) -> Plan:
     options.effort.progress("planning", 0, 0)
     if options.target == "reference":
         return Plan(model, None, options)
@@ -80,18 +80,19 @@ def _planned(model: Model, options: Options, first: tuple[Rewrite, ...] = ()) ->
 
     def under(policy: Policy) -> Plan:
         proposal = propose(model.graph, options.numerics, vectors, policy, device, first)
-        return Plan(model, proposal, replace(options, policy=policy))
+        return Plan(model, proposal, replace(options, policy=policy), first=first)
 
     policy = options.policy
     domains = {type.domain for type in model.graph.types.values()}
-    found = tuning_for(options, domains) if policy.way is None and policy.tuned else ()
+    if policy.tuned and policy.way is None:
+        policy = replace(policy, records=tuning_for(options, domains))
     try:
-        plan = under(replace(policy, records=found))
+        plan = under(policy)
     except (RefutedError, UnprovedError):
-        if not found:
+        if not policy.records:
             raise
         # A record can cost speed, but not a plan.
-        plan = under(policy)
+        plan = under(replace(policy, records=()))
     plan.ledger.fallbacks.extend(f"{ALL_ON_CPU}: {reason}" for reason in reasons)
     return plan
 
@@ -138,7 +139,7 @@ def reopened(
     rewrites = saved.proposal.rewrites if saved.proposal and numerics == saved.numerics else ()
     count = max((n for n, each in enumerate(rewrites, 1) if each.lemmas), default=0)
     try:
-        return _planned(saved.model, wanted, rewrites[:count])
+        return planned(saved.model, wanted, rewrites[:count])
     except UnprovedError as error:
         if not saved.signer:
             raise
@@ -161,7 +162,7 @@ def proved(
         raise InputError(f"only a .tkplan can be signed, and so trusted; {program} is not one")
     if isinstance(program, Handwritten):
         return proving.proved(program, options, keep_target)
-    return _planned(model_of(program), options)
+    return planned(model_of(program), options)
 
 
 @_collecting_seldom()

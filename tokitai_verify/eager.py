@@ -164,14 +164,16 @@ class Engine:
 
         def plan(domain: Domain, a: _Layout, b: _Layout, signed: bool, sizes: Extents) -> Any:
             ops, unit = ("signedmatmul" if signed else "matmul",), self._device or isa.chosen()
-            product, shape = Product(unit, domain, ops, (a[1], b[1])), tuple(map(class_of, sizes))
+            limits = (limit for limit in _LONGEST if sizes[1] <= limit)
+            longest = next(limits, MAX_SIZE) if (domain.modulus or 0) > 2**16 else MAX_SIZE
+            product = Product(unit, domain, ops, (a[1], b[1]), longest=longest)
+            shape = tuple(map(class_of, sizes))
             tuned = (r.way for r in records_for(product, records(domain)) if r.shape == shape)
             usual = product.cheapest(Extents(*sizes), self.options.policy.weights)
 
             def taking(way: str) -> Any:
-                bounded = way.startswith("words") and (domain.modulus or 0) > 2**16
-                longest = (limit for limit in _LONGEST if bounded and sizes[1] <= limit)
-                return self.plan(domain, a, b, signed, way, next(longest, MAX_SIZE))
+                bound = longest if way.startswith("words") else MAX_SIZE
+                return self.plan(domain, a, b, signed, way, bound)
 
             for way in filter(product.named, tuned):
                 with suppress(RefutedError, UnprovedError):

@@ -19,7 +19,7 @@ from tokitai_verify.algebra.arrays import array_digest
 from tokitai_verify.algebra.domains import NUMERICS, TensorType
 from tokitai_verify.algebra.layers import Digits
 from tokitai_verify.checker.plan import Derivation
-from tokitai_verify.checker.proposal import Proposal
+from tokitai_verify.checker.proposal import Proposal, Rewrite
 from tokitai_verify.diagnosis import explained
 from tokitai_verify.errors import InputError, ToolchainError
 from tokitai_verify.graph.custom import Opaque
@@ -33,6 +33,8 @@ from tokitai_verify.listing import sources_of
 from tokitai_verify.planfile import write_plan
 from tokitai_verify.producers import strata
 from tokitai_verify.producers.choices import DEFAULT, Policy
+from tokitai_verify.producers.explaining import Planning, facts_of
+from tokitai_verify.producers.explanation import Explanation
 from tokitai_verify.provers.discharge import Effort, cores
 from tokitai_verify.reference.evaluate import cross_check, reference
 from tokitai_verify.runtime.executable import Call, Executable
@@ -96,7 +98,9 @@ class Plan:
         options: Options,
         signer: str | None = None,
         explain: Explain = explained,
+        first: tuple[Rewrite, ...] = (),
     ) -> None:
+        self._first = first
         self._model, self._proposal, self._options = model, proposal, options
         self._signer, self._adopt = signer, cast(Adopt | None, None)
         self._guards, self._threads = Guards(model.graph), int(options.threads or cores())
@@ -258,6 +262,18 @@ class Plan:
             }
         self._ledger.runs.append(record)
         return returned
+
+    def _planning(self) -> Planning:
+        if not (self._admitted and self._proposal):
+            raise InputError("a plan for the reference has no choices or kernels to explain")
+        graph, options = self._model.graph, self._options
+        given = options.numerics, options.target, options.policy, self._first
+        return Planning(graph, *given, self._proposal, self._admitted.derivation)
+
+    def explain(self, sizes: Mapping[str, int] | None = None, *, full: bool = False) -> Explanation:
+        """Each form of the program, what was chosen for calls of these sizes, and what was not."""
+        asked = {} if sizes is None else sizes
+        return Explanation(facts_of(self._planning(), asked, self._threads), full)
 
     def save(self, path: str | os.PathLike[str], *, sign: KeyFile | None = None) -> None:
         """Write a `.tkplan`, which `load_plan` checks and proves again, unless it trusts `sign`."""

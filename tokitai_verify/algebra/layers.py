@@ -56,7 +56,8 @@ class Decomposition:
     @property
     def parting(self) -> str:
         """The parts, in words."""
-        return f"{_figure(self.count)} parts"
+        count = _figure(self.count)
+        return f"{count} part{'s' * (count != '1')}"
 
     def __str__(self) -> str:
         named = f"{self.name}, " * bool(self.name)

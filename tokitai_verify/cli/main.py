@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from tokitai_verify import functions
-from tokitai_verify.cli import experts, matrices
+from tokitai_verify.cli import experts, matrices, planner
 from tokitai_verify.cli.arguments import (
     Json,
     OwnTarget,
@@ -50,6 +50,15 @@ Weighing = Annotated[
 ]
 Unproved = Annotated[
     bool, typer.Option("--allow-unproved", help="Take opaque ops, which are tested at best.")
+]
+Sizes = Annotated[
+    list[str] | None, typer.Option("--size", metavar="NAME=NUMBER", help="A symbolic size's value.")
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input", metavar="NAME=FILE", help="A .npy, .npz, .safetensors, .csv or .mtx file."
+    ),
 ]
 Matrix = Annotated[Path, typer.Argument(help="A .npy, .csv or Matrix Market (.mtx) file.")]
 Ring = Annotated[
@@ -103,12 +112,7 @@ def _proved(
 @app.command()
 def run(
     program: Program,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--input", metavar="NAME=FILE", help="A .npy, .npz, .safetensors, .csv or .mtx file."
-        ),
-    ] = None,
+    inputs: Inputs = None,
     output: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Where to write.")] = None,
     trust: Annotated[
         Path | None,
@@ -197,6 +201,53 @@ def check(
             "written": written or None,
             "status": 0 if facts["verdict"] == "proved" else 3,
         }
+
+    return report(command, as_json)
+
+
+@app.command()
+def explain(
+    program: Program,
+    sizes: Sizes = None,
+    full: Annotated[bool, typer.Option("--full", help="Shorten nothing.")] = False,
+    target: OwnTarget = None,
+    numerics: Numerics = "real",
+    weights: Weighing = "balanced",
+    threads: Threads = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    unproved: Unproved = False,
+    as_json: Json = False,
+) -> int:
+    """Prove a program, and show its forms, what the planner chose, and what it declined."""
+
+    def command(progress: Progress) -> Facts:
+        asked, settings = planner.parsed_sizes(sizes or ()), (numerics, threads, "fast")
+        found = _proved(program, target, settings, weights, timeout, progress, unproved)
+        return planner.explained(found, asked, full)
+
+    return report(command, as_json)
+
+
+@app.command()
+def tune(
+    program: Program,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="For the candidates.")] = 60,
+    sizes: Sizes = None,
+    inputs: Inputs = None,
+    numerics: Numerics = "real",
+    weights: Weighing = "balanced",
+    threads: Threads = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    unproved: Unproved = False,
+    as_json: Json = False,
+) -> int:
+    """Prove and time other kernels for a program's products, and record those that are faster."""
+
+    def command(progress: Progress) -> Facts:
+        policy, effort = Policy(weights_named(weights)), Effort(timeout, progress=progress)
+        options = Options("cpu", numerics, threads, "fast", effort, policy, allow_unproved=unproved)
+        asked = planner.parsed_sizes(sizes or ())
+        return planner.tuned(program, options, inputs or (), asked, budget)
 
     return report(command, as_json)
 

@@ -20,6 +20,7 @@ _COUNTED = {
     "compiling": "kernels",
     "tracing": "rules",
     "judging": "rules",
+    "tuning": "candidates",
 }
 _OUTCOMES = (
     (RefutedError, "refuted", 1),

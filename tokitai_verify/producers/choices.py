@@ -1,6 +1,6 @@
 """The one place where the planner chooses, and the notes that it keeps for `explain`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +13,7 @@ from tokitai_verify.graph.graph import Node
 from tokitai_verify.producers.cost import BALANCED, Cost, Weights
 from tokitai_verify.producers.products import Product, Way
 from tokitai_verify.producers.records import Record
+from tokitai_verify.producers.schedules.blocking import Extents
 
 _TYPICAL_SIZE = 1000
 
@@ -67,7 +68,9 @@ class Taken:
     extents: tuple[Expr, ...]
     way: Way
     tuned: bool
-    cuts: tuple[Decomposition, ...]
+
+    def at(self, sizes: Mapping[str, int]) -> Extents:
+        return Extents(*(evaluate(length, sizes) for length in self.extents))
 
 
 class Chooser:

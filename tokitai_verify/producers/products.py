@@ -11,7 +11,7 @@ from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.expr import Const
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.layers import Decomposition, Tiles
-from tokitai_verify.algebra.types import bits
+from tokitai_verify.algebra.types import MAX_SIZE, bits
 from tokitai_verify.algebra.words import WORD
 from tokitai_verify.kernel.devices import Device
 from tokitai_verify.producers.cost import INSTRUCTION, KERNEL, OPERATION, Amount, Cost, Weights
@@ -80,6 +80,8 @@ class Product:
     """Whether each operand lies transposed."""
     form: str = "matrices"
     """Or `vector`; or `gathered`, if it reads through indices; or `panels`, of packed weights."""
+    longest: int = MAX_SIZE
+    """The most terms that it is proved for, which decides how many moduli it needs."""
 
     @property
     def structure(self) -> str:
@@ -101,6 +103,11 @@ class Product:
         if not (modulus := self.domain.modulus):
             return plain
         return (*plain, "words", "strassen") if modulus <= WORD else (*plain, "words")
+
+    @cached_property
+    def digits(self) -> Decomposition:
+        assert self.domain.modulus
+        return digits_of(self.domain.modulus, self.longest)
 
     def _type(self, family: str) -> str:
         """That of the sums."""
@@ -127,6 +134,11 @@ class Product:
             found += [replace(plain, tiles=tiles) for tiles in others if tiles != own]
         return {str(way): way for way in found}
 
+    def title(self, way: Way) -> str:
+        """Its name, with the widths of a register tile even if they are the usual ones."""
+        tiled = isinstance(self.unit, Isa) and way.family != "thin"
+        return str(replace(way, tiles=self.tiles_of(way)) if tiled else way)
+
     def named(self, name: str | None) -> Way | None:
         return None if not name else Way(name) if name in self.families else self.ways.get(name)
 
@@ -143,9 +155,7 @@ class Product:
         """Without `building`, it leaves out what does not grow with the sizes."""
         (rows, terms, columns, batch), isa, modulus = sizes, self.unit, self.domain.modulus
         factors, outputs = terms * (rows + columns), rows * columns
-        products = (
-            products_of(digits_of(modulus, 2**10)) if way.family == "words" and modulus else 1
-        )
+        products = products_of(self.digits) if way.family == "words" else 1
         if isinstance(isa, Device):
             packed = rows * terms * columns / 20 + 2 * (factors + outputs)
             return Cost(OPERATION * batch * (outputs * terms if way.family == "thin" else packed))

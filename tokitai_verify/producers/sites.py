@@ -1,10 +1,8 @@
 """A product at its place in a graph: which ways are asked for, tuned, or worth having there."""
 
 from dataclasses import replace
-from functools import cached_property
 
 from tokitai_verify.algebra.expr import ONE, TRUE, Expr, all_of, within
-from tokitai_verify.algebra.layers import Decomposition
 from tokitai_verify.algebra.shapes import product
 from tokitai_verify.algebra.types import MAX_SIZE
 from tokitai_verify.checker.proposal import Variant
@@ -12,7 +10,7 @@ from tokitai_verify.graph.graph import Node
 from tokitai_verify.kernel.devices import Device
 from tokitai_verify.producers.choices import Chooser, Taken
 from tokitai_verify.producers.lowering import Lowering
-from tokitai_verify.producers.products import Product, Way, digits_of
+from tokitai_verify.producers.products import Product, Way
 from tokitai_verify.producers.records import bounds_of, records_for
 from tokitai_verify.producers.schedules.blocking import Extents
 from tokitai_verify.producers.schedules.build import reads
@@ -48,17 +46,13 @@ class Site:
         factors = (types[read.name] for read in reads(stages.scans[-1].step, stages))
         domain = next(factors, plain.type).domain
         ops = tuple(type(op).__name__.lower() for op in members)
-        self.product, self.modulus = Product(unit, domain, ops, turned, form), plain.modulus
         *batch, rows, columns = (ONE, ONE, *plain.type.shape)
         self.lengths = rows, columns, plain.actual(plain.folds[-1].extent)
+        longest = min(chooser.at("max", self.lengths[2]), MAX_SIZE)
+        self.product = Product(unit, domain, ops, turned, form, longest)
         if right is None or right.free.isdisjoint(stages.axes[:-2]):
             batch, rows = [], product([*batch, rows])
         self.extents = rows, self.lengths[2], columns, product(batch)
-
-    @cached_property
-    def digits(self) -> Decomposition:
-        assert self.modulus
-        return digits_of(self.modulus, min(self.chooser.at("max", self.lengths[2]), MAX_SIZE))
 
     @property
     def demanded(self) -> Way | None:
@@ -98,7 +92,7 @@ class Site:
         return all_of(conditions) if conditions else TRUE
 
     def noted(self, variant: Variant, way: Way, when: Expr, tuned: bool = False) -> Variant:
-        variant, cuts = replace(variant, when=when), (self.digits,) if way.family == "words" else ()
-        taken = Taken(variant, self.product, self.extents, way, tuned, cuts)
+        variant = replace(variant, when=when)
+        taken = Taken(variant, self.product, self.extents, way, tuned)
         self.chooser.taken.setdefault(self.node.name, []).append(taken)
         return variant

@@ -29,6 +29,7 @@ from tokitai_verify.producers.schedules import build
 from tokitai_verify.producers.schedules.across import USUAL, Streaming, across, in_step
 from tokitai_verify.producers.schedules.attention import attention
 from tokitai_verify.producers.schedules.blocking import Blocking
+from tokitai_verify.producers.schedules.compressed import compressed
 from tokitai_verify.producers.schedules.gemm import factors, gemm
 from tokitai_verify.producers.schedules.lanes import conditions_for
 from tokitai_verify.producers.schedules.lines import in_lines
@@ -129,6 +130,12 @@ class _Node:
     def last_axis(self) -> int | None:
         return max((n for n, size in enumerate(self.shape) if size != ONE), default=None)
 
+    def sparse(self, blocks: Sequence[Expr]) -> Variant:
+        (count, _, width), lowering = blocks, self.for_machine(self.plain)
+        stages, vector_bytes = lowering.stages(), self.isa.vector_bytes
+        kernel = build.scheduled(compressed, stages, evaluate(width, {}), vector_bytes)
+        return lowering.variant(kernel, count * width * self.shape[2] * 2)
+
     def packed(self, plain: Lowering, tiles: Blocking | None) -> Variant:
         packed = self.for_machine(plain.in_twin() if "gfni" in self.isa.features else plain)
         return packed.variant(build.scheduled(gemm, packed.stages(), self.isa, tiles), self.work)
@@ -145,7 +152,7 @@ class _Node:
             return
         assert not isinstance(tiles, Streaming)
         if way.family == "words":
-            yield in_words(self.plain, self.isa, site.digits, tiles)
+            yield in_words(self.plain, self.isa, site.product.digits, tiles)
         elif way.family == "strassen":
             yield in_seven_products(self.plain, self.isa, lambda part: self.packed(part, tiles))
         else:
@@ -202,6 +209,8 @@ def variants(
         return (in_lines(draft, node),)
     own = _Node(node, lower(draft, node, numerics, facts), isa, chooser)
     plain, shape = own.plain, own.shape
+    if node.op.locality == "sparse":
+        return (own.sparse(draft.types[node.args[0]].shape),)
     for op in node.op.members:
         if isinstance(op, SoftmaxProduct):
             kernel = build.scheduled(attention, own.stages, isa, op.block)

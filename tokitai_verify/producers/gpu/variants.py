@@ -114,7 +114,9 @@ class _Node:
         if way := site.demanded:
             when = TRUE if way.family == "words" else None
         if when is not None:
-            found.append(site.noted(in_words(plain, self.device, site.digits), Way("words"), when))
+            found.append(
+                site.noted(in_words(plain, self.device, site.product.digits), Way("words"), when)
+            )
         if when is None or not is_true(when):
             found.append(site.noted(self.spread(plain), Way("thin"), TRUE))
         return found
