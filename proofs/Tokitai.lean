@@ -12,3 +12,4 @@ import Tokitai.Strassen
 import Tokitai.Valuations
 import Tokitai.Cochains
 import Tokitai.Updates
+import Tokitai.Gluing

@@ -5,27 +5,32 @@ An obligation can also fail because a witness is wrong while the code is right.
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.types import MACHINE
 from tokitai_verify.algebra.viewed import seen_as
+from tokitai_verify.checker.covers import KIND as COVER
 from tokitai_verify.checker.plan import Derivation
-from tokitai_verify.errors import InputError, RefutedError
+from tokitai_verify.errors import GluingError, InputError, RefutedError
 from tokitai_verify.graph.conditions import Conditions
+from tokitai_verify.graph.covers import Coverwise, mismatch
 from tokitai_verify.graph.graph import Model
 from tokitai_verify.graph.indexing import Bind
 from tokitai_verify.graph.leaves import Constant, Input
 from tokitai_verify.kernel.ir import Kernel
 from tokitai_verify.provers.discharge import Counterexample
+from tokitai_verify.reference.arithmetic import exact_arithmetic
 from tokitai_verify.reference.blocks import interpreted
-from tokitai_verify.reference.evaluate import cross_check
+from tokitai_verify.reference.evaluate import cross_check, evaluated
 from tokitai_verify.reference.operators import same_bits
 from tokitai_verify.reference.samples import awkward, ordinary
 from tokitai_verify.reference.stages import staged_output
 
 _MAX_WORK = 2**16
+_MAX_REFERENCE, _DRAWS = 2**24, 3
 _UNSPECIFIED = 3
 
 
@@ -43,6 +48,8 @@ def explained(
         sizes = {s.var.name: min(max(size(s.var.name), s.min, 1), s.max) for s in model.graph.sizes}
         shapes = [type.shape for type in derivation.graph.types.values()]
         shapes += [p.type.shape for n in derivation.variants for p in derivation.passes(n, sizes)]
+    if found.obligation.kind == COVER and (fault := _replay_coverwise(model, sizes)):
+        return RefutedError(f"{found}\n  replayed: {fault}")
     axes = {axis for shape in shapes for axis in shape}
     counts = [math.prod(evaluate(axis, sizes) for axis in shape) for shape in (axes, *shapes)]
     at = ", ".join(f"{name.lstrip('$')} = {value}" for name, value in sizes.items()) or "its sizes"
@@ -59,6 +66,33 @@ def explained(
         return RefutedError(f"{found}\n  replayed at {at}: {fault}")
     doubt = "no difference on sample values, so the fault may lie in a witness, or in rare values"
     return RefutedError(f"{found}\n  replayed at {at}: {doubt}")
+
+
+@np.errstate(all="ignore")
+def _replay_coverwise(model: Model, sizes: Mapping[str, int]) -> str | None:
+    """A point at which the reference gives one value on an open, and another on the whole."""
+    graph, random = model.graph, np.random.default_rng(0)
+    nodes = [node for node in graph.live if isinstance(node.op, Coverwise)]
+    types = {label: graph.types[node.name] for label, node in graph.inputs.items()}
+    shapes = {label: tuple(evaluate(n, sizes) for n in type.shape) for label, type in types.items()}
+    if any(math.prod(shape) > _MAX_REFERENCE for shape in shapes.values()):
+        return None
+    for node in nodes * _DRAWS:
+        op = node.op
+        assert isinstance(op, Coverwise)
+        inputs = {
+            label: ordinary(random, type.domain.dtype, shapes[label], type.domain.size)
+            for label, type in types.items()
+        }
+        steps = evaluated(model, inputs, dict(sizes), exact_arithmetic, roots=node.args)
+        with suppress(InputError):
+            values = {each.name: value for each, value in steps if each.name in node.args}
+            for number, section in enumerate(node.args[1 : 1 + len(op.atlas.opens)]):
+                try:
+                    op.against_whole(number).demand([values[section], values[node.args[0]]], {})
+                except GluingError as error:
+                    return mismatch(error)
+    return None
 
 
 def _replay_kernel(kernel: Kernel, sizes: Sequence[int]) -> None:

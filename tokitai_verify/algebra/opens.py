@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.algebra.arrays import array_digest
-from tokitai_verify.algebra.expr import Const, Expr, Read, all_of, position, select
+from tokitai_verify.algebra.expr import Const, Expr, Read, all_of, position, select, within
+from tokitai_verify.algebra.layers import Decomposition
 from tokitai_verify.errors import InputError
 
 MAX_LISTED = 2**24
@@ -64,6 +65,10 @@ class Open:
         return tuple(stop - start for start, stop in zip(self.start, self.stop, strict=True))
 
     @property
+    def lengths(self) -> Index:
+        return tuple(map(Const, self.shape))
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -97,6 +102,13 @@ class Open:
             return (position(self.table.at(place[0]), Const(whole[0])),)
         return tuple(k + start for k, start in zip(place, self.start, strict=True))
 
+    def holds(self, point: Index, whole: tuple[int, ...]) -> tuple[Expr, Table | None]:
+        """The condition, and the table that it reads."""
+        if not self.listed:
+            return all_of(map(within, point, self.stop, self.start)), None
+        table = Table(np.bincount(self.table.entries, minlength=whole[0]))
+        return position(table.at(point[0]), Const(2)) > 0, table
+
     def meet(self, other: "Open", whole: tuple[int, ...]) -> "Open":
         if self.listed or other.listed:
             return Open.of(np.intersect1d(self.points(whole), other.points(whole), True))
@@ -120,12 +132,34 @@ class Open:
 
 
 @dataclass(frozen=True)
-class Atlas:
+class Atlas(Decomposition):
     """Named opens of one space. Each point belongs to the first open that holds it: its owner."""
 
     shape: tuple[int, ...]
     opens: tuple[Open, ...]
     names: tuple[str, ...]
+    layer, reconstruction = "cover", "glue"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def extent(self) -> Expr:  # type: ignore[override]
+        return Const(self.size)
+
+    @property
+    def count(self) -> Expr:
+        return Const(len(self.opens))
+
+    @property
+    def overlap(self) -> Expr:
+        return Const(self.starts[-1] - self.size)
+
+    @property
+    def compatibility(self) -> str | None:
+        count = len(self.overlaps)
+        return f"the sections agree on {count} overlap{'s' * (count > 1)}" if count else None
 
     @cached_property
     def fault(self) -> str | None:
@@ -150,7 +184,7 @@ class Atlas:
     @cached_property
     def slots(self) -> Table:
         """For each point, where its owner has it among those; or -1."""
-        found = np.full(math.prod(self.shape), -1)
+        found = np.full(self.size, -1)
         for each, start in [*zip(self.opens, self.starts, strict=False)][::-1]:
             found[each.points(self.shape)] = np.arange(start, start + each.size)
         return Table(found)
@@ -223,5 +257,5 @@ class Atlas:
             self.shape, tuple(self.opens[n] for n in opens), tuple(self.names[n] for n in opens)
         )
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return f"[{', '.join(map(str, self.opens[:4]))}{', ...' * (len(self.opens) > 4)}]"

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tokitai_verify.algebra.expr import Expr
+from tokitai_verify.algebra.opens import Table
 from tokitai_verify.checker.statements import Statement
 from tokitai_verify.errors import RefutedError
 from tokitai_verify.kernel.ir import Kernel
@@ -20,6 +21,8 @@ class Query:
     """What operators on values mean: anything at all (`free`), what the reference computes
     (`machine`), or that with real numbers for floats (`reals`). A `finite` query, on a few bytes,
     is tried at all their values instead."""
+    tables: tuple[Table, ...] = field(default=(), compare=False)
+    """A `finite` query may instead be on one index below a bound. It reads these by digest."""
 
 
 @dataclass(frozen=True)

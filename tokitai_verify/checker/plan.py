@@ -17,7 +17,7 @@ from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.laws import EQUATIONS
 from tokitai_verify.algebra.shapes import product
 from tokitai_verify.algebra.types import BOOL, INDEX, INTEGER
-from tokitai_verify.checker import claims
+from tokitai_verify.checker import claims, covers
 from tokitai_verify.checker.block import degradations, kernel_obligations
 from tokitai_verify.checker.derivatives import Stated, stated
 from tokitai_verify.checker.equality import equal_by, needed_laws
@@ -31,6 +31,7 @@ from tokitai_verify.checker.screens import screens_for
 from tokitai_verify.checker.statements import of_dot_error, of_fact, of_flattening, of_matrix_error
 from tokitai_verify.checker.uses import claim_of, definedness
 from tokitai_verify.errors import InputError, RefutedError
+from tokitai_verify.graph.covers import Compatible
 from tokitai_verify.graph.custom import Opaque
 from tokitai_verify.graph.graph import Draft, Graph, Node, axes, sizes_of
 from tokitai_verify.graph.indexing import Bind
@@ -119,9 +120,13 @@ def derive(source: Graph, proposal: Proposal, numerics: str) -> Derivation:
 
 def _derive(source: Graph, proposal: Proposal, plan: "Deriving") -> Derivation:
     guards = [node for node in plan.draft.live(source.roots) if node.demands]
+    for node in plan.gluings.written:
+        plan.rests_on("glue", node.span, plan.gluings.of_glue(node))
     for rewrite in proposal.rewrites:
         plan.rewrite(rewrite)
-    roots = [node.name for node in source.inputs.values()] + source.roots
+    guards = [node for node in guards if node.name not in plan.gluings.waived]
+    roots = [node.name for node in source.inputs.values()]
+    roots += [name for name in covers.standing(source) if name not in plan.gluings.waived]
     outputs = tuple((label, plan.draft.current(name)) for label, name in source.outputs)
     graph = Graph(source.sizes, tuple(plan.draft.live(roots)), outputs)
     graph.check_binds()
@@ -138,6 +143,8 @@ def _derive(source: Graph, proposal: Proposal, plan: "Deriving") -> Derivation:
     for node in graph.nodes:
         if node.op.locality == "view":
             plan.view(node)
+            if isinstance(node.op, Compatible):
+                plan.rests_on("check overlap", node.span, covers.of_check(node.op))
             if isinstance(node.op, Bind):
                 plan.know(bound := bound | {node.op.var.name})
         elif node.op.driven:
@@ -169,6 +176,7 @@ class Deriving:
 
     def __init__(self, source: Graph, numerics: str) -> None:
         self.source, self.draft, self.numerics = source, Draft(source), numerics
+        self.gluings = covers.Gluings(source, self.draft)
         self.know(())
         self.found: dict[str, Obligation] = {}
         self.steps: list[Step] = []
@@ -195,6 +203,12 @@ class Deriving:
         laws = dict.fromkeys(law for equation in equations for law in needed_laws(equation))
         self.steps.append(Step(rule, span, tuple(e.name for e in equations), tuple(laws), digests))
 
+    def rests_on(self, rule: str, span: str, proof: covers.Proof, *digests: str) -> None:
+        theorems = tuple(fact.theorem for fact in proof.theorems)
+        self.steps.append(
+            Step(rule, span, theorems, (), digests + self.add(span, proof.obligations))
+        )
+
     def rewrite(self, rewrite: Rewrite) -> None:
         draft, rule = self.draft, rewrite.rule
         require(rewrite.target in draft.nodes, f"{rule} rewrites nothing")
@@ -204,7 +218,17 @@ class Deriving:
             self.record(rule, target.span, (), ())
             draft.move(target.name, twin.name)
             return
+        if rewrite.on_cover and target.op.is_check:
+            self.know(())
+            proof = self.gluings.waiver(rewrite.target, rewrite.unfolded, self.facts)
+            self.rests_on(rule, target.span, proof)
+            self.gluings.waived.add(rewrite.target)
+            return
         digests, before, after = self.staged(rewrite, by_lemmas=bool(rewrite.lemmas))
+        if rewrite.on_cover:
+            self.rests_on(rule, target.span, self.gluings.rewritten(rewrite, self.facts), *digests)
+            draft.move(target.name, rewrite.result)
+            return
         text, shape = f"{rule} keeps the value of {target.name}", draft.types[target.name].shape
         if rewrite.lemmas:
             require(not rewrite.uses, f"{rule} has both lemmas and equations")
@@ -223,6 +247,7 @@ class Deriving:
         """Add its nodes. Gives their obligations, and an element before and after."""
         draft, rule, target = self.draft, rewrite.rule, self.draft[rewrite.target]
         require(target.name in rewrite.unfolded, f"{rule} does not look at what it replaces")
+        require(not target.op.is_check, f"{rule} replaces a check")
         # The replacement is built from the target's own ancestors, so no cycle can form.
         visible, pending = set(), list(target.args)
         while pending:
@@ -230,7 +255,8 @@ class Deriving:
                 visible.add(name)
                 pending += draft[name].args if name in rewrite.unfolded else ()
         last = rewrite.nodes[-1] if rewrite.nodes else target
-        permuted = last.args if last.name == rewrite.result and type(last.op) is Transpose else ()
+        turned = last.name == rewrite.result and type(last.op) is Transpose
+        moved = last.args if turned or covers.by_opens(rewrite) else ()
         if self.source.binds:
             # What a size is computed from never names it, so a match that does comes after it.
             matched = (sizes_of(draft[name], draft.types) for name in (target.name, *visible))
@@ -246,7 +272,7 @@ class Deriving:
             visible.add(node.name)
             digests += self.add(target.span, self.requirements(rule, node))
             # The result is as finite as the target. Later steps take any other node for finite too.
-            if node.name not in (rewrite.result, *permuted) and node.op.locality != "view":
+            if node.name not in (rewrite.result, *moved) and node.op.locality != "view":
                 made = draft.operand(node.name, [node.name])
                 if self.numerics == "real":
                     element = made.at(axes(len(made.type.shape)))

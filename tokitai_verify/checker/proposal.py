@@ -31,6 +31,8 @@ class Rewrite:
     uses: tuple[Use, ...] = ()
     lemmas: tuple[Lemma, ...] = ()
     """For a user's rule, in place of `uses`: a proof of this one use, which needs no rule."""
+    on_cover: bool = False
+    """Whether `checker.covers` proves it. If its target is a check, that is left out."""
 
 
 @dataclass(frozen=True)

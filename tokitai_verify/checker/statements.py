@@ -26,8 +26,9 @@ from tokitai_verify.algebra.expr import (
     walk,
 )
 from tokitai_verify.algebra.facts import FACTS, Fact
+from tokitai_verify.algebra.gluing import GLUING
 from tokitai_verify.algebra.laws import LAWS, RING_LAWS, THEOREMS, dot_error, modular
-from tokitai_verify.algebra.types import CARRIER, INDEX, INTEGER
+from tokitai_verify.algebra.types import BOOL, CARRIER, INDEX, INTEGER
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,13 @@ class Statement:
 _Counters = tuple[tuple[str, Expr], ...]
 _FIELD = "F"
 _SCORE = "F or -inf"
-_SORTS = {INDEX: "Nat", INTEGER: "Int", CARRIER: "R", _FIELD: "F", _SCORE: "Option F"}
+_SORTS = {BOOL: "Prop"} | {
+    INDEX: "Nat",
+    INTEGER: "Int",
+    CARRIER: "R",
+    _FIELD: "F",
+    _SCORE: "Option F",
+}
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%", "pow": "^"}
 _INFIX |= {"lt": "<", "le": "≤", "eq": "=", "or": "∨"}
 _FOR_ANY_FIELD = (
@@ -259,7 +266,8 @@ def of_matrix_error() -> Statement:
 @cache
 def of_fact(fact: Fact) -> Statement:
     text = _for_all(fact.claim, fact.conditions, fact.counters)
-    return Statement(fact.theorem, text, (fact.module,))
+    carried = any(node.type == CARRIER for node in walk(fact.claim))
+    return Statement(fact.theorem, "∀ (R : Type), " * carried + text, (fact.module,))
 
 
 @dataclass(frozen=True)
@@ -308,7 +316,7 @@ def catalogue() -> tuple[Statement, ...]:
         of_dot_error(),
         of_matrix_error(),
         of_updates(),
-        *map(of_fact, FACTS),
+        *map(of_fact, (*FACTS, *GLUING)),
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, reduce
 from itertools import product
 from typing import Any
@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.algebra.domains import Domain
-from tokitai_verify.algebra.expr import Const, Expr
+from tokitai_verify.algebra.expr import Expr
 from tokitai_verify.algebra.layers import Decomposition
 from tokitai_verify.algebra.opens import MAX_LISTED, Atlas, Open
 from tokitai_verify.covers import sections as on
+from tokitai_verify.covers.coverwise import applied
 from tokitai_verify.covers.space import Space, listed
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.tensor import Tensor
@@ -63,7 +64,7 @@ class Cover(Decomposition):
             raise InputError(fault)
         if (point := _uncovered(self._atlas)) is not None:
             raise InputError(f"the opens do not cover the space: none holds point {point}")
-        self.extent = Const(self.space.size)
+        self.extent = self._atlas.extent
 
     @staticmethod
     def boxes(space: Space | int | tuple[int, ...], parts: Any, *, overlap: Any = 0) -> Cover:
@@ -92,22 +93,21 @@ class Cover(Decomposition):
 
     @property
     def count(self) -> Expr:
-        return Const(len(self))
+        return self._atlas.count
 
     def owner(self, cell: Expr) -> Expr:
         return self._atlas.owner(cell)
 
     @property
     def overlap(self) -> Expr:
-        return Const(self._atlas.starts[-1] - self.space.size)
+        return self._atlas.overlap
 
     @property
     def compatibility(self) -> str | None:
-        count = len(self._atlas.overlaps)
-        return f"the sections agree on {count} overlap{'s' * (count > 1)}" if count else None
+        return self._atlas.compatibility
 
     def __repr__(self) -> str:
-        return f"Cover({self.space}, {self._atlas})"
+        return f"Cover({self.space}, {self._atlas!r})"
 
     def _part(self, open: int | str) -> Open:
         if isinstance(open, str) and open in self.names:
@@ -206,3 +206,20 @@ class Cover(Decomposition):
         family = self._family(sections, axis, domain)
         on.check(self._atlas, *family, tolerance)
         return on.glued(self._atlas, *family)
+
+    def apply(
+        self,
+        f: Callable[..., Any],
+        /,
+        *tensors: Any,
+        halo: int | tuple[int, ...] | None = None,
+        axis: int = 0,
+        domain: Domain | None = None,
+        **options: Any,
+    ) -> Any:
+        """`f(*tensors)`, computed on each open from `halo` more points on every side, and glued.
+
+        The halo is by default the radius that the ops of `f` declare. One that is too narrow is
+        refuted. On arrays, the `options` are those of `tv.compile`.
+        """
+        return applied(self._atlas, f, tensors, halo, axis, domain, **options)

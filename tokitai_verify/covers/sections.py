@@ -105,19 +105,23 @@ def _allowed(tolerance: Any, x: Any) -> str:
     return repr(float(tolerance))
 
 
+def compare(op: Compatible, a: Any, b: Any) -> None:
+    """Two p-adic balls agree if no digit that both know differs."""
+    if isinstance(a, Tensor):
+        for parts in zip(a._parts or [a], b._parts or [b], strict=True):
+            a._builder.add(op, *parts)
+    elif isinstance(a, Padic):
+        a, b = op.overlapping(a, b)
+        if (apart := (a - b)._balls.digits > 0).any():
+            raise op.refusal(apart, a, b)
+    else:
+        op.demand([a, b], {})
+
+
 def check(atlas: Atlas, sections: Sequence[Any], first: int, tolerance: Any) -> None:
     allowed = _allowed(tolerance, sections[0])
-    for pair in atlas.overlaps:
-        op, (a, b) = Compatible(first, atlas.only(*pair), allowed), (sections[n] for n in pair)
-        if isinstance(a, Tensor):
-            for parts in zip(a._parts or [a], b._parts or [b], strict=True):
-                a._builder.add(op, *parts)
-        elif isinstance(a, Padic):
-            a, b = op.overlapping(a, b)
-            if (apart := (a - b)._balls.digits > 0).any():
-                raise op.refusal(apart, a, b)
-        else:
-            op.demand([a, b], {})
+    for i, j in atlas.overlaps:
+        compare(Compatible(first, atlas.only(i, j), allowed), sections[i], sections[j])
 
 
 def glued(atlas: Atlas, sections: Sequence[Any], first: int) -> Any:

@@ -1,6 +1,6 @@
 """Ops on sections. A section over an open is a tensor, some of whose axes run over the open."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,8 +12,9 @@ from tokitai_verify.algebra.expr import Const, Expr
 from tokitai_verify.algebra.opens import Atlas, Open
 from tokitai_verify.algebra.types import is_float
 from tokitai_verify.errors import GluingError, InputError
+from tokitai_verify.graph.graph import Node
 from tokitai_verify.graph.indexing import Gather
-from tokitai_verify.graph.locality import GLOBAL, Reach, pointwise
+from tokitai_verify.graph.locality import Reach, pointwise
 from tokitai_verify.graph.moves import Slice
 from tokitai_verify.graph.op import Index, Op, Operand
 
@@ -63,6 +64,10 @@ class _OnCover(Op):
         """An index or a shape, with other values on the space's axes."""
         return (*index[: self.first], *own, *index[self.first + len(own) :])
 
+    def in_whole(self, index: Index, part: Open) -> Index:
+        """Where an element of the section over an open lies in the whole."""
+        return self.with_space(index, part.point(self.on_space(index), self.atlas.shape))
+
     def key(self, part: Open) -> tuple[Any, ...]:
         return (slice(None),) * self.first + part.key
 
@@ -88,6 +93,9 @@ class _OnCover(Op):
         if 0 <= axis - self.first < len(self.atlas.shape):
             return Reach("cover", (axis,) * len(args))
         return pointwise(*[axis] * len(args))
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__.lower()}<axis={self.first}, {self.atlas!r}>"
 
 
 @dataclass(frozen=True)
@@ -155,7 +163,15 @@ class Coverwise(_OnCover):
         return args[0].at(index)
 
     def along(self, axis: int, args: Sequence[TensorType]) -> Reach:
-        return Reach("cover", (axis,)) if super().along(axis, args).kind == "cover" else GLOBAL
+        return Reach(
+            "cover", (axis,) * (1 + len(self.atlas.opens)) + (None,) * self.atlas.is_listed
+        )
+
+    def against_whole(self, number: int) -> "Compatible":
+        """The check of one open's part against the result on the whole."""
+        shape, own = self.atlas.shape, self.atlas.only(number)
+        opens = (*own.opens, Open((0,) * len(shape), shape))
+        return Compatible(self.first, Atlas(shape, opens, (*own.names, "whole")))
 
     def reference(self, numbers: Any, args: Sequence[Any], shape: tuple[int, ...]) -> Any:
         return args[0]
@@ -244,6 +260,16 @@ class Compatible(_OnCover):
         error.opens, error.point = self.atlas.names, point
         error.values, error.distance = (a[at], b[at]), size
         return error
+
+
+def mismatch(error: GluingError) -> str:
+    """The failure of a check `against_whole`."""
+    (name, _), (own, whole) = error.opens, error.values
+    return f"at point {error.point}, open {name} gives {own!s} and the whole gives {whole!s}"
+
+
+def has_covers(nodes: Iterable[Node]) -> bool:
+    return any(isinstance(node.op, Restrict | RestrictTo | _OnCover) for node in nodes)
 
 
 def _distance(a: np.ndarray, b: np.ndarray) -> Any:

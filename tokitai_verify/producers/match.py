@@ -1,11 +1,12 @@
 """A graph that is being rewritten, what a rule sees of it, and the witness that it builds."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tokitai_verify.algebra.domains import TensorType
 from tokitai_verify.algebra.equations import Use
 from tokitai_verify.algebra.expr import Expr, Function
+from tokitai_verify.checker.covers import standing
 from tokitai_verify.checker.proposal import Rewrite
 from tokitai_verify.graph.graph import Draft, Graph, Node, axes
 from tokitai_verify.graph.leaves import Input
@@ -20,7 +21,7 @@ class Rewriter:
         """`isa` is given if the kernels are for that alone, and none are for a GPU."""
         self.draft, self.isa = Draft(graph), isa
         self.chooser = chooser or Chooser(sizes=graph.sizes)
-        self.outputs = graph.roots
+        self.outputs = standing(graph)
         self.sizes = {size.var.name: size for size in graph.sizes}
         self.rewrites: list[Rewrite] = []
         self.readers = Counter(self.outputs)
@@ -45,9 +46,14 @@ class Rewriter:
     def match(self, node: Node, equation: str | None = None) -> "Match":
         return Match(self, node, equation)
 
-    def commit(self, rule: str, match: "Match", result: str) -> None:
+    def commit(self, rule: str, match: "Match", result: str, on_cover: bool = False) -> None:
         witness = (tuple(match.nodes), result, tuple(match.unfolded), tuple(match.uses))
-        self._enter(Rewrite(rule, match.node.name, *witness))
+        self._enter(Rewrite(rule, match.node.name, *witness, on_cover=on_cover))
+
+    def waive(self, rule: str, check: Node, unfolded: Sequence[str]) -> None:
+        self.rewrites.append(Rewrite(rule, check.name, (), "", (*unfolded,), on_cover=True))
+        self.outputs.remove(check.name)
+        self._release([check.name])
 
     def replay(self, rewrite: Rewrite) -> None:
         """One that was found elsewhere."""
@@ -71,7 +77,9 @@ class Rewriter:
         self.readers.update(arg for new in rewrite.nodes for arg in new.args)
         self.readers[result] += self.readers.pop(node.name)
         self.draft.move(node.name, result)
-        released = list(node.args)
+        self._release([*node.args])
+
+    def _release(self, released: list[str]) -> None:
         while released:
             self.readers[name := released.pop()] -= 1
             released += () if self.readers[name] else self.draft[name].args

@@ -7,9 +7,11 @@ from functools import cache
 from tokitai_verify.algebra.codec import decode, encode
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.laws import EQUATIONS
+from tokitai_verify.checker.covers import Gluings
 from tokitai_verify.checker.equality import contract_of
 from tokitai_verify.checker.proposal import STORED_CLASSES, Launch, Part, Proposal, Rewrite
 from tokitai_verify.checker.screens import screens_for
+from tokitai_verify.graph.covers import has_covers
 from tokitai_verify.graph.graph import Graph, Node
 from tokitai_verify.graph.op import Op
 from tokitai_verify.graph.precision import product_in
@@ -22,6 +24,8 @@ from tokitai_verify.producers.in_place import with_in_place
 from tokitai_verify.producers.lowering import lacking
 from tokitai_verify.producers.match import Rewriter
 from tokitai_verify.producers.rules import ALGEBRA, FOR_A_CPU, PRECISION, Rule
+from tokitai_verify.producers.rules.covers import Covers, apply_coverwise
+from tokitai_verify.producers.rules.overlaps import reuse_checks
 from tokitai_verify.producers.rules.precision import parts_of
 from tokitai_verify.producers.variants import variants
 from tokitai_verify.source.isa import PORTABLE, Isa
@@ -86,7 +90,12 @@ def plan(
     rewriter = Rewriter(graph, None if device else isa, chooser)
     for rewrite in first:
         rewriter.replay(rewrite)
+    if gluings := Gluings(graph, rewriter.draft) if has_covers(graph.nodes) else None:
+        reuse_checks(rewriter, graph, gluings)
+        apply_coverwise(rewriter, gluings)
     share(rewriter)
+    if gluings:
+        Covers(rewriter, gluings).run()
     _exhaust(rewriter, ALGEBRA, numerics)
     _exhaust(rewriter, PRECISION, numerics)
     _exhaust(rewriter, () if device else FOR_A_CPU, numerics)
