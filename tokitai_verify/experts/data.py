@@ -1,15 +1,16 @@
 """From a file's columns to examples: which columns are labels, and what their cells mean."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
 from tokitai_verify.errors import InputError
-from tokitai_verify.experts.sources import Source, is_number, listed, read_source
+from tokitai_verify.experts.sources import Known, Source, is_number, listed, read_source
 from tokitai_verify.frontend.table import MISSING, decimal_commas
 
 TASKS = ("classification", "regression")
@@ -41,7 +42,7 @@ class Examples:
 
 
 def _text(cell: Any) -> str:
-    return "" if cell is None else str(cell).strip()
+    return "" if cell is None else normalize("NFC", str(cell).strip())
 
 
 def _is_missing(text: str) -> bool:
@@ -78,7 +79,7 @@ def _numbers(source: Source, names: Sequence[str], advice: str = "") -> np.ndarr
         values = _parsed(source, names, advice)
     if len(bad := np.argwhere(~(abs(values) <= _LARGEST))):
         row, column = bad[0]
-        name = [n for n, a in zip(names, arrays, strict=True) for _ in range(a[0].size)][column]
+        name = [n for n in names for _ in range(source.columns[n][:1].size)][column]
         value = values[row, column]
         fault = "a value is missing" if np.isnan(value) else f"{value} is too large for f32"
         raise InputError(f"{source.place(row, name)}: {fault}")
@@ -105,6 +106,24 @@ def _class(text: str) -> Label:
     return text
 
 
+def _check_slips(source: Source, name: str, texts: list[str]) -> None:
+    """A label that is unlike the others, or too like another, is more often a slip than a class."""
+    counts, spellings = Counter(texts), dict[str, str]()
+    numeric = sum(count for text, count in counts.items() if is_number(text)) * 2 > len(texts)
+    for text, _ in counts.most_common():
+        usual = spellings.setdefault(normalize("NFKC", text).casefold().rstrip("."), text)
+        if is_number(text) != numeric:
+            fault = f"is {'not ' * numeric}a number, unlike most labels"
+        elif usual != text and not numeric:
+            fault = f"may be a slip for {usual[:60]!r}"
+        else:
+            continue
+        raise InputError(
+            f"{source.place(texts.index(text), name)}: {text[:60]!r} {fault}; mend it, or give "
+            "--task classification"
+        )
+
+
 def _classes(source: Source, names: Sequence[str], task: str | None) -> list[Label] | None:
     """With no `task`, words and small whole numbers are classes, and other numbers are values."""
     column = source.columns[name := names[0]]
@@ -115,14 +134,8 @@ def _classes(source: Source, names: Sequence[str], task: str | None) -> list[Lab
     texts = _label_texts(source, name)
     classes = sorted({*map(_class, {*texts})}, key=lambda each: (isinstance(each, str), each))
     if not task:
-        numeric = [*map(is_number, texts)]
-        if 0 < sum(numeric) < len(texts):
-            row = numeric.index(sum(numeric) < len(texts) / 2)
-            raise InputError(
-                f"{source.place(row, name)}: {texts[row][:60]!r} mixes words and numbers among "
-                "the labels; mend it, or give --task classification"
-            )
-        if numeric[0] and isinstance(classes[-1], str):
+        _check_slips(source, name, texts)
+        if is_number(texts[0]) and isinstance(classes[-1], str):
             return None
         if len(classes) > min(_FEW_CLASSES, max(len(texts) // 2, 2)):
             raise InputError(
@@ -132,7 +145,7 @@ def _classes(source: Source, names: Sequence[str], task: str | None) -> list[Lab
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise InputError(
             f"{source.path}: there must be 2 to {MAX_CLASSES} classes, and column {name!r} has "
-            f"{len(classes)}"
+            f"{len(classes)}; --label names another column"
         )
     return classes
 
@@ -140,7 +153,7 @@ def _classes(source: Source, names: Sequence[str], task: str | None) -> list[Lab
 def _examples(
     source: Source, schema: Schema, features: Sequence[str], labels: Sequence[str]
 ) -> Examples:
-    x = _numbers(source, features, "; --ignore leaves a column out")
+    x = _numbers(source, features, "; --ignore leaves a column out, and --label predicts it")
     if not labels or schema.classes is None:
         return Examples(schema, x, _numbers(source, labels) if labels else None)
     numbers = {each: n for n, each in enumerate(schema.classes)}
@@ -148,7 +161,7 @@ def _examples(
     return Examples(schema, x, np.array(found, np.int64))
 
 
-def _opened(path: Path, table: str | None, ignore: Sequence[str], known: Collection[str]) -> Source:
+def _opened(path: Path, table: str | None, ignore: Sequence[str], known: Known) -> Source:
     source = read_source(path, table, known)
     for name in {*map(source.find, ignore)}:
         del source.columns[name]
@@ -179,7 +192,7 @@ def to_learn(
 ) -> Examples:
     if task not in (None, *TASKS):
         raise InputError(f"the task is {' or '.join(TASKS)}, not {task!r}")
-    source = _opened(path, table, ignore, labels)
+    source = _opened(path, table, ignore, Known(labels))
     labels = [*dict.fromkeys(map(source.find, labels))] or [_usual_label(source)]
     if not (features := [name for name in source.columns if name not in labels]):
         raise InputError(f"{path} has no column but the label, {listed(labels)}")
@@ -189,11 +202,13 @@ def to_learn(
 
 def to_predict(path: Path, table: str | None, ignore: Sequence[str], schema: Schema) -> Examples:
     """Columns match by name, or by order if either side has no names. Labels may be absent."""
-    source = _opened(path, table, ignore, schema.labels if schema.named else ())
-    labels = schema.labels if source.columns.keys() >= {*schema.labels} else []
-    if not (lacking := [name for name in schema.features if name not in source.columns]):
-        return _examples(source, schema, schema.features, labels)
-    if source.named and schema.named:
+    source = _opened(path, table, ignore, Known(schema.labels, schema.classes or ()))
+    names, by_name = source.columns.keys(), source.named and schema.named
+    labels = schema.labels if names >= {*schema.labels} else []
+    if by_name and (lacking := [name for name in schema.features if name not in names]):
         raise InputError(f"{path} lacks columns that the model reads: {listed(lacking)}")
-    labels = labels if source.named or not source.lines else []
-    return _examples(source, schema, [n for n in source.columns if n not in labels], labels)
+    if by_name or names == {*schema.features, *labels}:
+        return _examples(source, schema, schema.features, labels)
+    # Without a heading, a column has the label's number only in a file of the same columns.
+    labels = [] if source.lines and not source.named else labels
+    return _examples(source, schema, [name for name in names if name not in labels], labels)

@@ -17,7 +17,7 @@ from tokitai_verify.algebra.arrays import array_digest
 from tokitai_verify.compiling import device_for, proved
 from tokitai_verify.errors import InputError
 from tokitai_verify.experts.data import Examples
-from tokitai_verify.experts.model import CHOSEN, EXPERTS
+from tokitai_verify.experts.model import CHOSEN, EXPERTS, Mixture
 from tokitai_verify.experts.predictor import Card, Predictor, Scaling, read_model
 from tokitai_verify.ledger import Ledger
 from tokitai_verify.plan import Options
@@ -78,7 +78,8 @@ class Fit:
         read = digest(array_digest(examples.x), array_digest(examples.y), repr(schema))
         outputs = None if schema.classes else Scaling.of(y)
         run = {"data": read, **asdict(settings)}
-        self.card, self._saved = Card(settings.preset, schema, Scaling.of(x), outputs, run), None
+        mixture = Mixture.preset(settings.preset, x.shape[1], len(schema.classes or y[0]))
+        self.card, self._saved = Card(mixture, schema, Scaling.of(x), outputs, run), None
         if resumed:
             self.card, self._saved = read_model(resumed)
             self._check_same(resumed, run)
@@ -110,7 +111,7 @@ class Fit:
     def facts(self, options: Options) -> Facts:
         schema = self.card.schema
         return {
-            "preset": self.card.preset,
+            "preset": self.settings.preset,
             "parameters": self.system.size,
             "inputs": self.card.mixture.inputs,
             "label": [*schema.labels],
@@ -132,8 +133,8 @@ class Fit:
         for place, needed in self.memory(bool(device)).items():
             if needed > room[place]:
                 raise InputError(
-                    f"the preset {self.card.preset} has {self.system.size:,} parameters, and at "
-                    f"this batch size needs {_gib(needed)} on {places[place]}, which has "
+                    f"the preset {self.settings.preset} has {self.system.size:,} parameters, and "
+                    f"at this batch size needs {_gib(needed)} on {places[place]}, which has "
                     f"{_gib(room[place])}"
                 )
         trainer = Trainer(

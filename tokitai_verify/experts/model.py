@@ -1,6 +1,6 @@
 """The model: a linear softmax router sends each row to 2 of 4 experts, and weighs their answers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, cast
@@ -45,18 +45,23 @@ def _expert(own: Nest, x: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Mixture:
-    preset: str
-    inputs: int
-    outputs: int
+    widths: Sequence[int]
+    """Of an expert's inputs, of each of its layers, and of its outputs."""
 
-    def __post_init__(self) -> None:
-        if self.preset not in PRESETS:
-            raise InputError(f"the preset is one of {', '.join(PRESETS)}, not {self.preset!r}")
+    @staticmethod
+    def preset(name: str, inputs: int, outputs: int) -> "Mixture":
+        if name not in PRESETS:
+            raise InputError(f"the preset is one of {', '.join(PRESETS)}, not {name!r}")
+        width, depth = PRESETS[name]
+        return Mixture([inputs, *[width] * (depth + 1), outputs])
 
     @property
-    def widths(self) -> list[int]:
-        width, depth = PRESETS[self.preset]
-        return [self.inputs, *[width] * (depth + 1), self.outputs]
+    def inputs(self) -> int:
+        return self.widths[0]
+
+    @property
+    def outputs(self) -> int:
+        return self.widths[-1]
 
     def parameters(self) -> Nest:
         *hidden, last = pairwise(self.widths)

@@ -56,21 +56,16 @@ class Scaling:
 class Card:
     """All but the weights that it takes to use a model. It is a checkpoint's metadata."""
 
-    preset: str
+    mixture: Mixture
     schema: Schema
     inputs: Scaling
     outputs: Scaling | None
     """For regression."""
     run: dict[str, Any]
-    """What else a run must share with this one in order to resume it."""
-
-    @property
-    def mixture(self) -> Mixture:
-        outputs = self.outputs.mean if self.outputs else self.schema.classes or ()
-        return Mixture(self.preset, len(self.inputs.mean), len(outputs))
+    """The settings and the data's digest, which a run must share in order to resume this one."""
 
     def system(self, learner: Learner) -> System:
-        return System(f"experts-{self.preset}", self.mixture.parameters(), learner)
+        return System("experts", self.mixture.parameters(), learner)
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -85,7 +80,8 @@ def read_model(path: Path) -> tuple[Card, Checkpoint]:
         raise InputError(f"{path} is a model of format {found['experts']!r:.20}, not {FORMAT}")
     try:
         scalings = Scaling(**found["inputs"]), found["outputs"] and Scaling(**found["outputs"])
-        return Card(found["preset"], Schema(**found["schema"]), *scalings, found["run"]), checkpoint
+        mixture, schema = Mixture(**found["mixture"]), Schema(**found["schema"])
+        return Card(mixture, schema, *scalings, found["run"]), checkpoint
     except (LookupError, TypeError) as error:
         raise InputError(f"{path} describes its model wrongly: {error!r:.200}") from None
 
@@ -110,7 +106,7 @@ class Predictor:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """Each row's probability of each class, or its values."""
         card = self.card
-        if x.shape[1] != (inputs := len(card.inputs.mean)):
+        if x.shape[1] != (inputs := card.mixture.inputs):
             raise InputError(f"the model takes {inputs} numbers in a row, not {x.shape[1]}")
         parts = (card.inputs.applied(x[n : n + _MOST_ROWS]) for n in range(0, len(x), _MOST_ROWS))
         found = np.concatenate([self._carried.run({"x": part})["output"] for part in parts])

@@ -35,7 +35,7 @@ async def _body(request: Request, most: int) -> bytes:
 
 
 def _row(predictor: Predictor, number: int, row: Any) -> list[float]:
-    schema, width = predictor.card.schema, len(predictor.card.inputs.mean)
+    schema, width = predictor.card.schema, predictor.card.mixture.inputs
     names = schema.features if schema.named else range(1, width + 1)
     if isinstance(row, dict) and schema.named:
         if lacking := [name for name in names if name not in row]:
@@ -55,6 +55,7 @@ def _answer(predictor: Predictor, body: bytes, most_rows: int) -> JSONResponse:
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"the body is not JSON: {error}") from None
     rows = request.get("inputs") if isinstance(request, dict) else None
+    rows = [rows] if isinstance(rows, dict) else rows
     if not (isinstance(rows, list) and rows):
         raise HTTPException(422, 'the body must be {"inputs": [row, ...]}, with at least one row')
     rows = rows if isinstance(rows[0], list | dict) else [rows]
@@ -74,7 +75,6 @@ def application(predictor: Predictor, most_bytes: int, most_rows: int) -> FastAP
     async def healthz() -> dict[str, Any]:
         return {
             "status": "ok",
-            "preset": card.preset,
             "inputs": card.mixture.inputs,
             "columns": card.schema.features if card.schema.named else None,
             "outputs": card.mixture.outputs,

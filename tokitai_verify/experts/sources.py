@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import dropwhile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,13 @@ from tokitai_verify.frontend.table import MISSING, Rows, read_rows
 _TEXTS, _DATABASES = (".csv", ".tsv", ".txt"), (".sqlite", ".sqlite3", ".db")
 _NAMES_SHOWN = 12
 _SEPARATOR_HINT = re.compile('"?sep=')
+
+
+class Known(NamedTuple):
+    """Words that tell a heading from a first row of data."""
+
+    names: Collection[str]
+    classes: Collection[object] = ()
 
 
 @dataclass(frozen=True)
@@ -63,26 +71,35 @@ def _is_title(cells: list[str]) -> bool:
     return not any(cells[1:]) and not is_number(cells[0])
 
 
-def _is_heading(path: Path, rows: Rows, known: Collection[str]) -> bool:
+def _is_heading(path: Path, rows: Rows, known: Known) -> bool:
     """Names may be numbers, and labels may be words, so the rows below may have to decide."""
-    line, first = rows[0]
-    words = {n: cell for n, cell in enumerate(first) if cell and not is_number(cell)}
-    words = {n: cell for n, cell in words.items() if not MISSING.fullmatch(cell)}
+    (line, first), *below = rows
     numbers = [cell for cell in first if is_number(cell)]
-    if not numbers or any(word in known for word in words.values()):
+    if not numbers or any(cell in known.names and not is_number(cell) for cell in first):
         return True
-    if len(numbers) > 2 and numbers in ([*map(str, range(n, len(numbers) + n))] for n in (0, 1)):
+    lone = [
+        cell
+        for n, cell in enumerate(first)
+        if cell and not (is_number(cell) or MISSING.fullmatch(cell) or cell in known.classes)
+        if all(cells[n] != cell for _, cells in below)
+    ]
+    counting = len(numbers) > 2 and numbers == [*map(str, range(len(numbers)))]
+    if counting and (lone or not first[0]):
         return True
-    for n, word in words.items():
-        if len(rows) > 1 and all(cells[n] != word for _, cells in rows[1:]):
-            raise InputError(
-                f"{path}, line {line}, column {n + 1}: {word[:60]!r} occurs only here, among "
-                "numbers; if this line is a heading, name the label's column with --label"
-            )
+    if counting and numbers == first:
+        raise InputError(
+            f"{path}, line {line}: this row may number the columns; remove it (in pandas, "
+            "header=False), or write its values as 0.0, 1.0"
+        )
+    if lone:
+        raise InputError(
+            f"{path}, line {line}, column {first.index(lone[0]) + 1}: {lone[0][:60]!r} occurs only "
+            "here, among numbers; if this line is a heading, name the label's column with --label"
+        )
     return False
 
 
-def _csv(path: Path, known: Collection[str]) -> Source:
+def _csv(path: Path, known: Known) -> Source:
     if not (rows := read_rows(path, _SEPARATOR_HINT)):
         raise InputError(f"{path} holds no rows")
     ((width, _),) = Counter(len(cells) for _, cells in rows).most_common(1)
@@ -138,8 +155,7 @@ def _sqlite(path: Path, table: str | None) -> Source:
     return Source(path, columns, True)
 
 
-def read_source(path: Path, table: str | None, known: Collection[str]) -> Source:
-    """A first line that has one of the `known` names is a heading."""
+def read_source(path: Path, table: str | None, known: Known) -> Source:
     suffix = path.suffix.lower()
     if not path.is_file():
         raise InputError(f"there is no file {path}")
