@@ -442,6 +442,34 @@ def ops(
 
 
 @app.command()
+def checkpoint(
+    file: Annotated[Path, typer.Argument(help="A TKP1 checkpoint, ours or foreign.")],
+    export: Annotated[
+        Path | None, typer.Option(metavar="OUT.safetensors", help="Write its weights.")
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--everything", help="Export its m, v and grad too.")
+    ] = False,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Read it all, for its checksum.")
+    ] = False,
+    foreign: Annotated[bool, typer.Option("--foreign", help="Take its config as text.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="It always prints JSON.")] = True,
+) -> int:
+    """Summarise a checkpoint as JSON, and export it as safetensors."""
+
+    def command(progress: Progress) -> Facts:
+        from tokitai_verify.training.inspection import inspected
+
+        _check_destination(export, [".safetensors"], [file])
+        if everything and not export:
+            raise InputError("--everything needs --export, the file to write")
+        return {"verdict": "unknown"} | inspected(file, foreign, verify, export, everything)
+
+    return report(command, as_json)
+
+
+@app.command()
 def doctor(as_json: Json = False) -> int:
     """Show the provers, compiler, vector units and GPUs that are here, and try a small plan."""
     return report(lambda progress: examine(), as_json)

@@ -1,12 +1,11 @@
 """Checkpoints: loading, saving, and the way to and from a continuation."""
 
-import copy
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -43,6 +42,9 @@ class Checkpoint:
     step: int
     config: str = field(repr=False)
     records: Sequence[Record] = field(repr=False)
+    _: KW_ONLY
+    foreign: bool = False
+    """Whether its config is mere text. It is, unless that is ours."""
 
     def __post_init__(self) -> None:
         utf8(self.config, "the config")
@@ -51,27 +53,27 @@ class Checkpoint:
             raise InputError("a checkpoint's records are a list of Record")
         whole(len(records), "the count of parameters", 0, tkp1.MAX_RECORDS)
         vars(self).update(step=whole(self.step, "the step", 0, U32), records=tuple(records))
-        _ = self._ours
+        vars(self).update(foreign=not self._ours())
 
-    @cached_property
     def _ours(self) -> Config | None:
-        return parsed(self.config, [record._outline for record in self.records])
+        """Parsed afresh, so that a caller may change what it is given."""
+        return None if self.foreign else parsed(self.config, [x._outline for x in self.records])
 
     @cached_property
     def _shapes(self) -> dict[str, Shape]:
-        return self._ours.shapes if self._ours else {}
+        return ours.shapes if (ours := self._ours()) else {}
 
     @property
     def metadata(self) -> Any:
         """What was given to the save. A foreign file has none."""
-        return copy.deepcopy(self._ours.metadata) if self._ours else None
+        return ours.metadata if (ours := self._ours()) else None
 
     @property
     def continuation(self) -> dict[str, dict[Any, Any]] | None:
         """Its arrays are views of the records'. A foreign file has none."""
-        if not self._ours:
+        if not (ours := self._ours()):
             return None
-        schema, plain = self._ours.schema, copy.deepcopy(self._ours.continuation)
+        schema, plain = ours.schema, ours.continuation
         arrays = {slot_cell(c): np.array(plain["learner_state"][c]) for c in schema.counters}
         for record, place in zip(self.records, _places(schema), strict=True):
             arrays |= {cell: record._vectors[kind] for kind, cell in place.items()}
@@ -88,7 +90,7 @@ def checkpoint_of(continuation: Continuation, metadata: Any = None) -> Checkpoin
     """It shares the continuation's arrays."""
     schema, arrays = complete(continuation)
     counters = {name: int(arrays[slot_cell(name)]) for name in schema.counters}
-    step = whole(continuation["counters"].get("steps"), "counters.steps", 0, U32)
+    step = continuation["counters"]["steps"]
     records = [
         Record(
             name_of(place["weight"].key),
@@ -124,7 +126,7 @@ def _checksum(chunks: Iterable[_Chunk], move: Callable[[_Chunk], object]) -> int
 def _transfer(checkpoint: Checkpoint, move: Callable[[_Chunk], object]) -> str:
     """Move the file's bytes, and give the config that is right for them."""
     step, config, records = checkpoint.step, checkpoint.config, checkpoint.records
-    if checkpoint._ours:
+    if not checkpoint.foreign:
         blank = tkp1.chunks(step, with_checksum(config, 0), records)
         return with_checksum(config, _checksum(blank, move))
     for chunk in tkp1.chunks(step, config, records):
@@ -153,12 +155,12 @@ def reading(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise InputError(f"cannot read the checkpoint {path}: {error}") from None
 
 
-def load_checkpoint(path: str | os.PathLike[str], *, verify: bool = True) -> Checkpoint:
-    """Read a TKP1 file, ours or foreign. Ours must match its checksum, unless `verify` is off."""
+def load_checkpoint(path: str | os.PathLike[str], *, foreign: bool = False) -> Checkpoint:
+    """Read a TKP1 file. With `foreign`, even our own config is mere text, and is not checked."""
     with reading(path) as file:
         step, config, outlines = tkp1.scan(file)
-        parsed(config, outlines)  # before anything is allocated
-        checkpoint = Checkpoint(step, config, [outline.allocated() for outline in outlines])
+        foreign = foreign or not parsed(config, outlines)  # before anything is allocated
+        checkpoint = Checkpoint(step, config, [x.allocated() for x in outlines], foreign=foreign)
 
         def read(chunk: _Chunk) -> None:
             if isinstance(chunk, bytes):
@@ -167,9 +169,10 @@ def load_checkpoint(path: str | os.PathLike[str], *, verify: bool = True) -> Che
                 raise InputError("it was truncated while it was being read")
 
         file.seek(0)
-        if _transfer(checkpoint, read) != config and verify:
+        if _transfer(checkpoint, read) != config:
             raise InputError(
-                "it does not match its checksum, so it is damaged, or another program changed it"
+                "it does not match its checksum, so it is damaged; or another program has changed "
+                "it, and then it must be read as foreign"
             )
     return checkpoint
 

@@ -9,7 +9,8 @@ import numpy as np
 from tokitai_verify.algebra.arrays import in_domain
 from tokitai_verify.errors import InputError
 from tokitai_verify.training.paths import name_of
-from tokitai_verify.training.schema import ARRAYS, Cell, Schema
+from tokitai_verify.training.progress import progress_in
+from tokitai_verify.training.schema import ARRAYS, Cell, Schema, UpdatePlan
 
 PLAIN = ("rng", "data_cursor", "counters", "schedule", "identities")
 CATEGORIES = (*ARRAYS, *PLAIN)
@@ -50,7 +51,10 @@ def schema_in(continuation: Continuation) -> Schema:
 def complete(continuation: Any) -> tuple[Schema, dict[Cell, np.ndarray]]:
     """Its schema and its arrays, if it has every category and just the arrays of that schema."""
     require_categories(continuation)
+    progress_in(continuation)
     schema, given, arrays = schema_in(continuation), cells_in(continuation), {}
+    if UpdatePlan(tuple(schema.cells)).digest != continuation["identities"].get("update_plan"):
+        raise InputError("the continuation's schema is not that of its update plan")
     for cell, (domain, shape) in schema.cells.items():
         if cell not in given:
             raise InputError(f"the continuation lacks {cell}")

@@ -9,7 +9,6 @@ from tokitai_verify.algebra.arrays import array_digest, as_array
 from tokitai_verify.algebra.domains import TensorType, native
 from tokitai_verify.errors import InputError
 from tokitai_verify.storage import digest
-from tokitai_verify.training.continuation import Continuation
 from tokitai_verify.training.values import utf8, whole
 
 _KEPT_UNDER = {
@@ -47,7 +46,7 @@ class Progress(NamedTuple):
         return found
 
 
-def progress_in(continuation: Continuation) -> Progress:
+def progress_in(continuation: Mapping[str, Mapping[str, Any]]) -> Progress:
     counts = {n: whole(continuation[c].get(n), f"{c}.{n}") for n, c in _KEPT_UNDER.items()}
     return Progress(**counts)
 

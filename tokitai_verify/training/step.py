@@ -17,6 +17,7 @@ from tokitai_verify.training.system import System
 from tokitai_verify.transforms import value_and_grad
 
 RATE, METRIC = "rate", "metric."
+_LOSS = f"{METRIC}loss"
 
 Loss = Callable[[Any, dict[str, Tensor]], Any]
 
@@ -45,7 +46,7 @@ def _results(system: System, returned: Any) -> dict[str, Tensor]:
             raise InputError(f"the next value of {key} is a {value._type}, not a {f32[shape]}")
         if found.setdefault(label("component_state", path), value) is not value:
             raise InputError(f"the loss function gives the shared {name_of(path)} two next values")
-    if (loss := found.get(f"{METRIC}loss")) is None or loss.ndim:
+    if (loss := found.get(_LOSS)) is None or loss.ndim:
         raise InputError('the loss function must return a scalar, or a dict with one under "loss"')
     for path in system._schema.component_state:
         if label("component_state", path) not in found:
@@ -62,7 +63,7 @@ def _outputs(
     schema = system._schema
     inputs = {str(cell): domain[shape] for cell, (domain, shape) in schema.cells.items()}
     labels = {path: label(each._kind, path) for path, each in system.parameters.items()}
-    inputs |= {labels[path]: f32[each.shape] for path, each in system.parameters.items()}
+    inputs |= {labels[path]: f32[each._stored] for path, each in system.parameters.items()}
     inputs |= {label("batch", (name,)): type for name, type in batch_types.items()}
     old = {name: builder.input(name, type) for name, type in (inputs | {RATE: f64[()]}).items()}
     batch = {name: old[label("batch", (name,))] for name in batch_types}
@@ -70,8 +71,9 @@ def _outputs(
     def forward(weights: list[Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         values = {path: old[name] for path, name in labels.items()}
         values.update(zip(schema.parameters, weights, strict=True))
+        values = {path: system.parameters[path]._tensor(x) for path, x in values.items()}
         found = _results(system, loss(system.arranged(values), batch))
-        return found[f"{METRIC}loss"], found
+        return found[_LOSS], found
 
     weights = [old[labels[path]] for path in schema.parameters]
     (_, new), grads = value_and_grad(forward, has_aux=True)(weights)
@@ -99,10 +101,7 @@ def traced(system: System, loss: Loss, batch_types: Mapping[str, TensorType]) ->
 
 def forward_digest(graph: Graph) -> str:
     """Of what the loss and the component state are, wherever they were written in the source."""
-    kept = (f"{METRIC}loss", "component_state.")
-    roots = [
-        name for output, name in graph.outputs if output == kept[0] or output.startswith(kept[1])
-    ]
+    roots = [name for x, name in graph.outputs if x == _LOSS or x.startswith("component_state.")]
     nodes = Draft(graph).live(roots)
     number = {node.name: str(n) for n, node in enumerate(nodes)}
     renamed = (

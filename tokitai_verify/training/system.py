@@ -34,7 +34,7 @@ class System:
         for path in self._homes:
             if outer := [path[:n] for n in range(1, len(path)) if path[:n] in self._homes]:
                 raise InputError(f"the paths {outer[0]} and {path} collide: one lies in the other")
-        learned, state = ({p: x.shape for p, x in self._of(kind).items()} for kind in ARRAYS[:2])
+        learned, state = ({p: x._stored for p, x in self._of(kind).items()} for kind in ARRAYS[:2])
         if not learned:
             raise InputError(f"the system {name!r} has no parameter to learn")
         self._schema = Schema(learned, state, learner._slots, learner._counters)
@@ -93,7 +93,7 @@ class System:
             earlier = found.setdefault(path, record)
             if earlier is not record and earlier.weight.tobytes() != record.weight.tobytes():
                 raise InputError(f"the checkpoint has two different weights for {name_of(path)}")
-            shape, stored = wanted[path].shape, checkpoint._shapes.get(record.name)
+            shape, stored = wanted[path]._stored, checkpoint._shapes.get(record.name)
             if record.weight.size != math.prod(shape) or stored not in (None, shape):
                 held = f"{record.weight.size} elements" if stored is None else [*stored]
                 raise InputError(
@@ -112,5 +112,5 @@ class System:
         """The persistent parameters as arrays in the nested structure, to run the model with."""
         found: dict[Path, np.ndarray] = {p: x.initial for p, x in self._of("borrowed").items()}
         for path, record in self._records(opened(checkpoint), by).items():
-            found[path] = record.weight.reshape(self.parameters[path].shape)
+            found[path] = self.parameters[path]._array(record.weight)
         return self.arranged(found)

@@ -129,8 +129,8 @@ class Trainer:
     def parameters(self) -> Any:
         """The persistent ones, in the nested structure: copies, but for those that are borrowed."""
         self._require_whole()
-        kept = self._arrays.items()
-        copies = {cell.key: x.copy() for cell, x in kept if cell.category != "learner_state"}
+        arrays, kept = self._arrays, self.system._of(*ARRAYS).items()
+        copies = {path: x._array(arrays[Cell(x._kind, path)].copy()) for path, x in kept}
         return self.system.arranged(self._borrowed | copies)
 
     @property

@@ -1,0 +1,98 @@
+"""A 1 GB checkpoint beside safetensors. Writes `artifacts/checkpoint.json`.
+
+Run it on an idle machine: `make checkpoints`. Ours always sums every byte, and always syncs. So
+safetensors is timed both as it comes and with the same syncs of the file and its folder. Its NumPy
+loader copies every tensor out of the file, as ours does. Loads are timed from the page cache, and
+from the disk. Each save is to a new name.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import safetensors
+from benchmark import machine
+from safetensors.numpy import load_file, save_file
+
+import tokitai_verify as tv
+from tokitai_verify.training import AdamW, Parameter, System, Trainer
+
+LAYERS, WIDTH = 20, 2048
+
+
+def continuation() -> dict:
+    """Of AdamW on 84 million weights, with random bits in every array."""
+    system = System("layers", [Parameter((WIDTH, WIDTH)) for _ in range(LAYERS)], AdamW(0.1))
+    trainer = Trainer(system, lambda layers, _: layers[0].sum(), {"x": [0]}, target="reference")
+    found, generator = trainer.continuation, np.random.default_rng(0)
+    for array in (*found["parameters"].values(), *found["learner_state"].values()):
+        if array.ndim:
+            generator.random(out=array, dtype=np.float32)
+    return found
+
+
+def on_descriptor(path: Path, act: Callable[[int], object]) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        act(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync(path: Path) -> None:
+    on_descriptor(path, os.fsync)
+    on_descriptor(path.parent, os.fsync)
+
+
+def evict(path: Path) -> None:
+    on_descriptor(path, lambda each: os.posix_fadvise(each, 0, 0, os.POSIX_FADV_DONTNEED))
+
+
+def timed(call: Callable[..., object], *arguments: object) -> float:
+    start, _result = time.perf_counter(), call(*arguments)  # kept, so that freeing it is not timed
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--folder", type=Path, default=Path(), help="on the disk to be measured")
+    parser.add_argument("--output", type=Path, default=Path(__file__).with_name("checkpoint.json"))
+    arguments, state, times = parser.parse_args(), continuation(), defaultdict(list)
+    tensors = {
+        str(k): x for name in ("parameters", "learner_state") for k, x in state[name].items()
+    }
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+        ours, theirs = Path(folder, "ours.tkp1"), Path(folder, "theirs.safetensors")
+        for _ in range(arguments.rounds):
+            times["ours", "save"].append(timed(tv.save_checkpoint, ours, state))
+            times["theirs", "save, unsynced"].append(unsynced := timed(save_file, tensors, theirs))
+            times["theirs", "save"].append(unsynced + timed(sync, theirs))
+            size = ours.stat().st_size
+            for who, load, path in (
+                ("ours", tv.load_checkpoint, ours),
+                ("theirs", load_file, theirs),
+            ):
+                times[who, "load, cached"].append(timed(load, path))
+                evict(path)
+                times[who, "load, from disk"].append(timed(load, path))
+                path.unlink()
+    times["ours", "save, unsynced"] = times["ours", "save"]
+    rows = {}
+    for job in ("save", "save, unsynced", "load, cached", "load, from disk"):
+        a, b = (statistics.median(times[who, job]) for who in ("ours", "theirs"))
+        rows[job] = {"ours_seconds": a, "safetensors_seconds": b, "ours_over_safetensors": a / b}
+        print(f"{job:<16} ours {a:.2f} s  safetensors {b:.2f} s  ratio {a / b:.2f}")
+    report = {"machine": machine(), "safetensors": safetensors.__version__, "bytes": size}
+    arguments.output.write_text(json.dumps(report | rows, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
