@@ -461,7 +461,7 @@ def checkpoint(
     def command(progress: Progress) -> Facts:
         from tokitai_verify.training.inspection import inspected
 
-        _check_destination(export, [".safetensors"], [file])
+        check_destination(export, [".safetensors"], [file])
         if everything and not export:
             raise InputError("--everything needs --export, the file to write")
         return {"verdict": "unknown"} | inspected(file, foreign, verify, export, everything)
