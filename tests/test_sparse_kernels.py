@@ -113,13 +113,40 @@ def test_a_matrix_is_a_constant_of_a_program():
     assert_same_bits(second, dense @ x[:, 0])
 
 
+def test_gradients_are_proved_and_are_the_dense_ones():
+    def gradients(values, indices, pointers, x, g):
+        def loss(values, x):
+            return (tv.sparse_matmul(values, indices, pointers, x.flatten()) * g).sum()
+
+        return tv.grad(loss, wrt=(0, 1))(values, x)
+
+    types = {"values": tv.f64["N", 2, 3], "indices": tv.i64["N"], "pointers": tv.i64[8]}
+    plan = tv.compile(tv.program(gradients, **types, x=tv.f64["C", 3], g=tv.f64[14]))
+    own, g = inputs(block=(2, 3)), np.arange(14.0)
+    for name, found in zip(("values", "x"), plan(**own, g=g).values(), strict=True):
+        units = np.identity(found.size).reshape(-1, *found.shape)
+        np.testing.assert_allclose(found.flat, [by_scipy(**own | {name: u}) @ g for u in units])
+
+
+def test_a_batch_shares_its_matrix():
+    a, x = tv.Matrix([[1, 0, 2], [0, 0, 3]], domain=tv.i32).as_("sparse"), np.identity(3, "i4")
+    batched = tv.program(lambda x: tv.vmap(lambda x: a @ x)(x), x=tv.i32["B", 3])
+    assert_same_bits(tv.compile(batched, target="reference")(x), a.to_dense().T)
+    with pytest.raises(tv.InputError, match="share one matrix"):
+        tv.program(
+            lambda x: tv.vmap(lambda row: tv.sparse_matmul(row, [0, 1, 2], [0, 3], x[0]))(x),
+            x=tv.i32[2, 3],
+        )
+
+
 def test_on_a_gpu(gpu, given):
     assert_same_bits(tv.compile(GIVEN, target=gpu, numerics="exact")(**inputs()), given(**inputs()))
 
 
 def test_the_saved_sample_runs():
     plan = tv.load_plan(ROOT / "tests/data/format-3-sparse.tkplan")
-    assert plan([2, 3, 4], [1, 0, 1], [0, 1, 1, 3], [5, 6]).tolist() == [12, 0, 39]
+    value, gradient = plan([2, 3, 4], [1, 0, 1], [0, 1, 1, 3], [5, 6]).values()
+    assert (value, gradient.tolist()) == (12 + 39, [3, 6])
     with pytest.raises(tv.InputError, match="column 2"):
         plan([2], [2], [0, 1], [5, 6])
 

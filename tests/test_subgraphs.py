@@ -157,7 +157,7 @@ def test_each_op_imports_again(name):
 
 def test_every_op_has_a_row_and_a_test():
     unwritten = {"Input", "Constant", "SignedMatMul", "SoftmaxProduct", "Require"}
-    unwritten |= {"SparseProduct", "Pointers", "Columns"}
+    unwritten |= {"SparseProduct", "Spread", "Pointers", "Columns"}
     assert {op.__name__ for op in {*OPS} - {*ROWS}} == unwritten
     assert onnx_functions.FUNCTIONS.keys() == FUNCTIONS.keys()
     programs = (traced(f, x=[tv.Size("N", min=3), 4]) for f in PROGRAMS.values())

@@ -11,17 +11,29 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.algebra.domains import TensorType, i64
-from tokitai_verify.algebra.expr import ONE, ZERO, Const, Expr, apply, fold, maximum, position
+from tokitai_verify.algebra.expr import (
+    ONE,
+    ZERO,
+    Const,
+    Expr,
+    apply,
+    fold,
+    maximum,
+    position,
+    select,
+    within,
+)
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.shapes import at_most, checked, normal, require_equal
 from tokitai_verify.errors import InputError
-from tokitai_verify.graph.indexing import clamped
+from tokitai_verify.graph.indexing import Scatter, clamped
 from tokitai_verify.graph.op import (
     Conditions,
     Index,
     Op,
     Operand,
     either,
+    not_negative,
     one_domain,
     possible,
     undecided,
@@ -82,6 +94,10 @@ class Columns(_Structure):
         check_places(operands[0], evaluate(self.length, sizes), "column")
 
 
+def _ends(pointers: Operand, row: Expr, count: Expr) -> list[Expr]:
+    return [position(pointers.at((at,)), count + 1) for at in (row, row + 1)]
+
+
 @dataclass(frozen=True)
 class SparseProduct(Op):
     """Blocks `[N, r, c]`, indices `[N]`, pointers `[R + 1]` and `x[C, c, K]` give `[R, r, K]`.
@@ -114,14 +130,14 @@ class SparseProduct(Op):
         )
 
     def define(self, index: Index, args: Sequence[Operand]) -> Expr:
-        (blocks, indices, pointers, x), (row, within, right) = args, index
+        (blocks, indices, pointers, x), (row, down, right) = args, index
         count, _, width = blocks.type.shape
-        first, last = (position(pointers.at((at,)), count + 1) for at in (row, row + 1))
+        first, last = _ends(pointers, row, count)
 
         def step(k: Expr, acc: Expr) -> Expr:
             entry, j = first + k // width, ZERO if width == ONE else k % width
             column = position(indices.at((entry,)), x.type.shape[0])
-            return apply("fma", blocks.at((entry, within, j)), x.at((column, j, right)), acc)
+            return apply("fma", blocks.at((entry, down, j)), x.at((column, j, right)), acc)
 
         return fold("k", maximum(last - first, 0) * width, x.type.domain.constant("zero"), step)
 
@@ -147,3 +163,46 @@ class SparseProduct(Op):
         parts = [*map(batch, np.union1d(lengths, [0]))]
         whole = numbers.joined(parts, lambda *each: np.concatenate(each)[back])
         return numbers.placed_by(numbers.placed_by(whole, indices, np.any), pointers, np.any)
+
+
+@dataclass(frozen=True)
+class Spread(Op):
+    """Rows `[R, a, b]` and pointers `[R + 1]` give `[count, a, b]`: for each entry, its row.
+
+    To be a linear map whatever the pointers are, it sums all the rows that hold the entry.
+    """
+
+    count: Expr
+    arity, locality = 2, "sparse"
+
+    def infer(self, args: Sequence[TensorType]) -> TensorType:
+        rows, pointers = args
+        problem = f"cannot spread {rows} by {pointers}"
+        if (len(rows.shape), len(pointers.shape), pointers.domain) != (3, 1, i64):
+            raise InputError(problem)
+        require_equal(normal(rows.shape[0] + 1), pointers.shape[0], problem)
+        return possible(self, args, one_domain(self, [rows]), (self.count, *rows.shape[1:]))
+
+    def requires(self, args: Sequence[TensorType]) -> Conditions:
+        return not_negative([self.count])
+
+    def define(self, index: Index, args: Sequence[Operand]) -> Expr:
+        (rows, pointers), (entry, *rest) = args, index
+
+        def step(row: Expr, acc: Expr) -> Expr:
+            first, last = _ends(pointers, row, self.count)
+            return select(within(entry, last, first), acc + rows.at((row, *rest)), acc)
+
+        return fold("k", rows.type.shape[0], rows.type.domain.constant("zero"), step)
+
+    def reference(self, numbers: Any, args: Sequence[Any], shape: tuple[int, ...]) -> Any:
+        rows, pointers = args
+        ends = clamped(numbers.plain(pointers), shape[0] + 1)
+        owners = np.repeat(np.arange(len(ends) - 1), np.maximum(np.diff(ends), 0))
+        entries = np.concatenate([np.arange(0), *map(np.arange, ends[:-1], ends[1:])])
+        whole = numbers.of(i64)
+        places = whole.given(np.broadcast_to(entries[:, None, None], (len(entries), *shape[1:])))
+        zeros = numbers.given(np.zeros(shape, numbers.domain.dtype))
+        updates = numbers.arranged(rows, lambda x: x[owners])
+        found = Scatter(0, "add").reference(numbers, [zeros, places, updates], shape)
+        return numbers.placed_by(found, pointers, np.any)

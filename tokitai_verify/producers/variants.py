@@ -21,6 +21,7 @@ from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.checker.proposal import Variant
 from tokitai_verify.graph.graph import Draft, Node
 from tokitai_verify.graph.products import SoftmaxProduct
+from tokitai_verify.graph.sparse import Spread
 from tokitai_verify.producers.choices import Candidate, Chooser
 from tokitai_verify.producers.cost import OPERATION, Cost
 from tokitai_verify.producers.lowering import Lowering, lower
@@ -29,7 +30,7 @@ from tokitai_verify.producers.schedules import build
 from tokitai_verify.producers.schedules.across import USUAL, Streaming, across, in_step
 from tokitai_verify.producers.schedules.attention import attention
 from tokitai_verify.producers.schedules.blocking import Blocking
-from tokitai_verify.producers.schedules.compressed import compressed
+from tokitai_verify.producers.schedules.compressed import compressed, spreading
 from tokitai_verify.producers.schedules.gemm import factors, gemm
 from tokitai_verify.producers.schedules.lanes import conditions_for
 from tokitai_verify.producers.schedules.lines import in_lines
@@ -133,6 +134,9 @@ class _Node:
     def sparse(self, blocks: Sequence[Expr]) -> Variant:
         (count, _, width), lowering = blocks, self.for_machine(self.plain)
         stages, vector_bytes = lowering.stages(), self.isa.vector_bytes
+        if isinstance(self.node.op, Spread):
+            work = reduce(Expr.__mul__, self.shape)
+            return lowering.variant(build.scheduled(spreading, stages), work)
         kernel = build.scheduled(compressed, stages, evaluate(width, {}), vector_bytes)
         return lowering.variant(kernel, count * width * self.shape[2] * 2)
 

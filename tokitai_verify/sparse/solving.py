@@ -104,7 +104,7 @@ def _with_ones(ring: Ring, tied: Entries, free: np.ndarray) -> Entries:
 
 
 def kernel(ring: Ring, a: Compressed, solve: Solver, free: np.ndarray) -> Entries:
-    """For each free column, the solution of `a @ x = 0` that is one there and zero on the others."""
+    """For each free column, the x with `a @ x = 0` that is one there and zero on the others."""
     right = _minus_columns(ring, a, free)
     if solve.ring is ring:
         return _with_ones(ring, solve(right), free)

@@ -20,6 +20,7 @@ from tokitai_verify.algebra.expr import (
 from tokitai_verify.algebra.shapes import normal
 from tokitai_verify.checker.proposal import Split, Temporary, Variant
 from tokitai_verify.graph.graph import Draft, Node, axes
+from tokitai_verify.graph.sparse import SparseProduct
 from tokitai_verify.kernel.devices import Device
 from tokitai_verify.producers.choices import Candidate, Chooser
 from tokitai_verify.producers.cost import OPERATION, Cost
@@ -167,7 +168,7 @@ def gpu_variants(
     if node.op.locality == "scan":
         return (in_lines(draft, node, device),)
     plain = lower(draft, node, numerics, facts)
-    if node.op.locality == "sparse":
+    if isinstance(node.op, SparseProduct):
         plain = _with_terms(plain, draft.types[node.args[0]].shape)
     if not plain.regular:
         return (_Node(node, plain, device, chooser).spread(plain),)

@@ -35,6 +35,7 @@ from tokitai_verify.producers.proofs.session import (
     Steps,
     as_fact,
 )
+from tokitai_verify.producers.proofs.sparse_rows import windowed
 from tokitai_verify.producers.proofs.terms import Monoid, at, outer_folds, outside, replaced, up_to
 from tokitai_verify.provers.discharge import Oracle
 from tokitai_verify.provers.solver import Answer
@@ -170,6 +171,8 @@ def _ways(session: Session, follow: Callable[[Answer], None]) -> Iterator[Steps]
     steps = [*own, *other, *offset_facts(session, first, second)]
     if cases := _by_cases(session, first, second):
         yield [*steps, *cases]
+    if window := windowed(session, first, second, context):
+        yield [*steps, *window]
     yield steps
     found = plans(session, (first, second), context)
     yield [*steps, *next(found)]

@@ -16,10 +16,12 @@ from tokitai_verify.algebra.expr import (
     Expr,
     Read,
     Var,
+    maximum,
     minimum,
     substitute,
     swapped,
     walk,
+    within,
 )
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.types import bits
@@ -30,6 +32,10 @@ from tokitai_verify.stages.ir import COUNTER, Stages
 
 _UNROLLED_COLUMNS, _AHEAD, _PREFETCHED_LINES = 8, 32, 8
 _first, _last, _entry, _j, _vector = map(Var, ("first", "last", "entry", "j", "vector"))
+
+
+def _positions(root: Expr) -> list[Expr]:
+    return [node for node in walk(root) if isinstance(node, App) and node.op == "position"]
 
 
 def _prefetches(step: Expr, stages: Stages) -> list[ir.Prefetch]:
@@ -53,11 +59,12 @@ def compressed(stages: Stages, width: int, vector_bytes: int) -> ir.Kernel:
     size, lanes = shape[axis], b.lanes_for(stages, vector_bytes)
     if isinstance(size, Const):
         lanes = min(lanes, 1 << max(size.value - 1, 0).bit_length())
-    var, start = stages.axes[axis], _vector * lanes
+    vectors = b.in_vectors(stages, axis, lanes)
+    var, start = vectors.var.name, vectors.first(_vector)
     live = Const(lanes) if isinstance(size, Const) and size.value % lanes == 0 else size - start
     total = b.total_of(stages)
     *params, terms = total.index
-    stop, begin = (node for node in walk(terms) if isinstance(node, App) and node.op == "position")
+    stop, begin = _positions(terms)
     sums = b.vector_of("sums", scan.type, lanes, ZERO)
 
     def code(root: Expr) -> Expr:
@@ -85,6 +92,30 @@ def compressed(stages: Stages, width: int, vector_bytes: int) -> ir.Kernel:
         ir.Store(b.OUT, index, swapped([stages.result], {total: sums})[0], lanes, axis, live),
     )
     body = b.each(Var(stages.axes[other]), shape[other], {b.OUT: cell[other]}, body)
-    body = b.each(_vector, b.ceil_div(size, lanes), {b.OUT: cell[axis] // lanes}, body)
+    body = b.each(_vector, vectors.count, {b.OUT: vectors.tile}, body)
     body = b.let({_first: begin, _last: stop}, body)
-    return b.Nest(stages, [1, 2]).kernel("compressed", stages, [], body)
+    return b.Nest(stages, [1, 2]).kernel("compressed", stages, [], body, vectors)
+
+
+def spreading(stages: Stages) -> ir.Kernel:
+    """Threads share out the entries. Each goes through all the rows, and adds them to its own."""
+    (scan,), (*params, rows), cell = stages.scans, b.total_of(stages).index, ir.cell(3)
+    index, entries = tuple(map(Var, stages.axes)), b.Tiling(0, stages.output.shape[0], 1)
+    held, added, _ = scan.step_at(tuple(params), COUNTER, Read(b.OUT, index, scan.type)).parts
+    first, last = _positions(held)
+
+    def stored(start: Expr, stop: Expr, value: Expr) -> ir.Statement:
+        body: ir.Statement = ir.Store(b.OUT, index, value)
+        for axis in (2, 1):
+            body = b.each(index[axis], stages.output.shape[axis], {b.OUT: cell[axis]}, body)
+        body = b.let({entries.var: start + _entry}, body)
+        return b.each(_entry, stop - start, {b.OUT: cell[0] - start}, body)
+
+    own = {_first: maximum(first, entries.start), _last: minimum(last, entries.stop)}
+    so_far = substitute(
+        scan.after(tuple(params), COUNTER), dict(zip(stages.axes, cell, strict=True))
+    )
+    holds = ir.Holds(b.OUT, within(cell[0], entries.stop, entries.start), so_far)
+    loop = ir.Loop((b.let(own, stored(_first, _last, added)),), COUNTER.name, rows, (holds,))
+    zeros = stored(entries.start, entries.stop, scan.init)
+    return ir.Kernel("spreading", stages, (entries.grid,), (zeros, loop))

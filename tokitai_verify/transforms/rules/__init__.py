@@ -3,6 +3,6 @@
 They are untrusted: the checker proves what each use of one makes.
 """
 
-from tokitai_verify.transforms.rules import indexing, moves, pointwise, products, reductions
+from tokitai_verify.transforms.rules import indexing, moves, pointwise, products, reductions, sparse
 
-__all__ = ["indexing", "moves", "pointwise", "products", "reductions"]
+__all__ = ["indexing", "moves", "pointwise", "products", "reductions", "sparse"]
