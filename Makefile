@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test demo lint benchmark gpu kernels mutation networks equivalence rules pairs nodes record elementary tutorial
+.PHONY: test demo lint benchmark sparse gpu kernels mutation networks equivalence rules pairs nodes record elementary tutorial
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --maxprocesses 8
@@ -26,6 +26,10 @@ GPU_NEEDS ?= torch pycuda
 gpu: .venv/dev
 	$(BIN)/pip install --quiet $(GPU_NEEDS)
 	$(BIN)/python artifacts/gpu_benchmark.py
+
+# Sheaf Laplacians beside SciPy, and Betti numbers beside GUDHI.
+sparse: .venv/dev
+	$(BIN)/python artifacts/sparse_benchmark.py
 
 tutorial: .venv/dev
 	$(BIN)/python examples/gemm/race.py

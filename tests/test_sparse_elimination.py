@@ -89,8 +89,8 @@ def test_too_much_fill_is_refused(field, monkeypatch):
 
 
 def test_a_large_file_stays_sparse(tmp_path, capsys):
-    n, path = 10**6, tmp_path / "ring.mtx"
-    at = np.arange(0, n, 1000)
+    n, path = 10**8, tmp_path / "ring.mtx"
+    at = np.arange(0, n, n // 1000)
     ring = scipy.sparse.coo_array(([1] * 2000, ([*at, *at], [*at, *np.roll(at, 1)])), (n, n))
     scipy.io.mmwrite(path, ring)
     assert main(["rank", str(path), "--domain", "GF(3)", "--json"]) == 0

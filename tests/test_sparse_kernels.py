@@ -10,11 +10,15 @@ from support import ROOT, assert_same_bits
 
 import tokitai_verify as tv
 from tokitai_verify.algebra.expr import App, Const, Read, Var, swapped
+from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.checker.proposal import Rewrite
 from tokitai_verify.frontend.library.sparse import unguarded
 from tokitai_verify.kernel import ir
 from tokitai_verify.plan import Options, Plan
 from tokitai_verify.producers.planner import plan as propose
+from tokitai_verify.provers.discharge import Effort
 from tokitai_verify.reference.blocks import interpreted
+from tokitai_verify.rule_evidence import proofs_for
 from tokitai_verify.source import isa
 
 STRUCTURE = {"indices": tv.i64["N"], "pointers": tv.i64["P"]}
@@ -96,7 +100,7 @@ def test_without_guards_any_data_keep_it_in_bounds():
     (kernel,) = plan._admitted.derivation.kernels
     (launch,) = plan._admitted.derivation.variants.values()
     sizes = {"$N": 51, "$P": 6, "$C": 5, "$K": 11}
-    sizes = [tv.algebra.indices.evaluate(size, sizes) for size in launch[0].sizes]
+    sizes = [evaluate(size, sizes) for size in launch[0].sizes]
     operands = [own[name] for name in ("blocks", "indices", "pointers", "x")]
     assert_same_bits(interpreted(kernel, sizes, operands), plan(**own))
 
@@ -121,7 +125,9 @@ def test_gradients_are_proved_and_are_the_dense_ones():
         return tv.grad(loss, wrt=(0, 1))(values, x)
 
     types = {"values": tv.f64["N", 2, 3], "indices": tv.i64["N"], "pointers": tv.i64[8]}
-    plan = tv.compile(tv.program(gradients, **types, x=tv.f64["C", 3], g=tv.f64[14]))
+    program = tv.program(gradients, **types, x=tv.f64["C", 3], g=tv.f64[14])
+    assert (proofs := proofs_for(program._model, Effort())) and all(proofs)
+    plan = tv.compile(program, target="reference")
     own, g = inputs(block=(2, 3)), np.arange(14.0)
     for name, found in zip(("values", "x"), plan(**own, g=g).values(), strict=True):
         units = np.identity(found.size).reshape(-1, *found.shape)
@@ -202,7 +208,7 @@ def test_a_wrong_kernel_is_refuted(edit, kind):
 def test_a_plan_cannot_drop_a_guard():
     graph = GIVEN._model.graph
     guard = next(node for node in graph.nodes if node.demands)
-    dropped = tv.checker.proposal.Rewrite("drop", guard.name, (), guard.args[0], (guard.name,))
+    dropped = Rewrite("drop", guard.name, (), guard.args[0], (guard.name,))
     proposal = propose(graph, "exact", isa.chosen(), first=(dropped,))
     with pytest.raises(tv.RefutedError, match="guard"):
         Plan(GIVEN._model, proposal, Options(numerics="exact"))

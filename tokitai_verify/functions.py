@@ -1,5 +1,6 @@
 """Arrays in, array out: the public linear algebra, in any domain."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
@@ -36,17 +37,21 @@ class Pluq(NamedTuple):
     columns: np.ndarray
 
 
+def _is_ours(x: Any) -> bool:
+    """Whether it is a `Matrix`, which is not imported to find out."""
+    home = sys.modules.get("tokitai_verify.sparse.matrix")
+    return isinstance(x, getattr(home, "Matrix", ()))
+
+
 def _is_matrix(x: Any) -> bool:
-    """Whether it is a `Matrix` or SciPy's. What handles those is imported only then."""
-    return hasattr(x, "to_scipy") or is_scipy(x)
+    return _is_ours(x) or is_scipy(x)
 
 
 def _domain_of(domain: Any, *operands: Any) -> Domain | None:
     if domain is not None and not isinstance(domain, Domain):
         raise InputError(f"domain must be one such as tv.f32 or tv.GF(7), not {domain!r}")
     for x in operands:
-        has_one = isinstance(x, Padic) or hasattr(x, "to_scipy")
-        if has_one and (domain := domain or x.domain) != x.domain:
+        if (isinstance(x, Padic) or _is_ours(x)) and (domain := domain or x.domain) != x.domain:
             raise InputError(f"an operand is in {x.domain}, not in {domain}")
     return domain
 

@@ -23,7 +23,8 @@ from tokitai_verify.runtime import toolchain
 from tokitai_verify.sparse.certificate import Certificate, Entries, Pivots, split
 from tokitai_verify.sparse.compressed import Compressed
 
-MAX_FILL = 2**26
+MAX_FILL = 2**25
+"""In C. An entry takes Python eight times the memory."""
 _DENSE = 512, 256, 2**28
 """The rest is dense once a pivot makes `least + area / share` updates, if its area is not vast."""
 _ENTRY = np.dtype([("line", "i4", 2), ("next", "i4", 2), ("value", "u8")])
@@ -49,9 +50,9 @@ def _library() -> ctypes.CDLL:
     return library
 
 
-def _no_room(a: Compressed) -> InputError:
+def _no_room(a: Compressed, limit: int = MAX_FILL) -> InputError:
     return InputError(
-        f"eliminating this {a.shape[0]} by {a.shape[1]} matrix fills in past the limit of 2^26 "
+        f"eliminating this {a.shape[0]} by {a.shape[1]} matrix fills in past the limit of {limit} "
         "entries, or past the memory"
     )
 
@@ -86,7 +87,7 @@ def _in_python(a: Compressed, ring: Ring) -> Certificate:
         lines[i][j] = lines[j][i] = value
     heapq.heapify(queue := [(len(line), number) for number, line in lines.items()])
     live = [sum(number >= 0 for number in lines), sum(number < 0 for number in lines)]
-    least, share, most = _DENSE
+    (least, share, most), size = _DENSE, len(a.rows)
     while queue:
         count, number = heapq.heappop(queue)
         if len(lines.get(number, ())) != count:
@@ -95,8 +96,8 @@ def _in_python(a: Compressed, ring: Ring) -> Certificate:
         cost, area = (len(lines[i]) - 1) * (len(lines[j]) - 1), live[0] * live[1]
         if area <= most and cost > least + area // share:
             break
-        if len(done) > MAX_FILL:
-            raise _no_room(a)
+        if size > MAX_FILL // 8:
+            raise _no_room(a, MAX_FILL // 8)
         row, column = lines.pop(i), lines.pop(j)
         done += [(k, j, value) for k, value in column.items()]
         scale = ring.inverse(row.pop(j))
@@ -104,6 +105,7 @@ def _in_python(a: Compressed, ring: Ring) -> Certificate:
         for k, value in row.items():
             done.append((i, k, right := ring.times(value, scale)))
             for n, left in column.items():
+                size += k not in lines[n]
                 if new := ring.minus(lines[n].get(k, 0), ring.times(left, right)):
                     lines[n][k] = lines[k][n] = new
                 else:

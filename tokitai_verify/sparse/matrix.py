@@ -157,7 +157,7 @@ class Matrix:
         if not isinstance(representation, str) or representation not in REPRESENTATIONS:
             choices = ", ".join(REPRESENTATIONS)
             raise InputError(f"a representation is one of {choices}, not {representation!r}")
-        if block is cover is None and representation == self.representation:
+        if block is None and cover is None and representation == self.representation:
             return self
         for name, given, its in (("block", block, "blocked"), ("cover", cover, "cover")):
             if (given is None) == (representation == its):
@@ -221,7 +221,7 @@ class Matrix:
         return self + -Matrix(other, domain=self.domain)
 
     def __rsub__(self, other: Any) -> Matrix:
-        return -self + other
+        return (-self).__add__(other)
 
     def __mul__(self, number: Any) -> Matrix:
         if isinstance(number, Matrix) or is_scipy(number) or as_array(number, "a factor").ndim:

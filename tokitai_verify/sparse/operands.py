@@ -1,5 +1,6 @@
 """The public functions of linear algebra, where an operand is a `Matrix` or is SciPy's."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,13 @@ def multiplied(a: Any, b: Any, domain: Domain | None, engine: Engine) -> Any:
 
 
 def rank(a: Any, domain: Domain, engine: Engine) -> int:
-    return homology.rank(Matrix(a, domain=domain), engine)
+    """Empty lines are left out, so that the work follows the entries and not the shape."""
+    found = Matrix(a, domain=domain)._entries(engine)
+    (i, rows), (j, columns) = (
+        np.unique(x, return_inverse=True) for x in (found.rows, found.columns)
+    )
+    packed = replace(found, shape=(len(i), len(j)), rows=rows, columns=columns)
+    return homology.rank(Matrix._of(packed), engine)
 
 
 def null_space(a: Any, domain: Domain, engine: Engine) -> Any:

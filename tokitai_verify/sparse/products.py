@@ -5,7 +5,7 @@ of the right operand go through the kernel side by side.
 """
 
 from fractions import Fraction
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,8 +108,7 @@ def _of_polynomials(
     pattern: Pattern, blocks: np.ndarray, x: np.ndarray, field: Extension, engine: Engine
 ) -> np.ndarray:
     base, powers = GF(field.ring.p), np.add(*np.indices([field.degree] * 2)).ravel()
-    planes = _of_planes(
-        pattern, *map(partial(coefficients, field=field), (blocks, x)), base, engine
-    )
+    left, right = (coefficients(operand, field) for operand in (blocks, x))
+    planes = _of_planes(pattern, left, right, base, engine)
     reduced = product(remainders(field)[:, powers], planes.reshape(len(powers), -1), base, engine)
     return from_coefficients(reduced, field).reshape(planes.shape[2:])

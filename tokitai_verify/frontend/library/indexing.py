@@ -49,7 +49,8 @@ def as_indices(x: Tensor, indices: Any) -> Tensor:
         raise InputError(f"indices are integers, not {indices._type}")
     if indices.domain == u64:
         indices = minimum(indices, 2**63 - 1)  # or a huge index would wrap into range
-    return indices.astype(i64)
+    converted: Tensor = indices.astype(i64)
+    return converted
 
 
 def _indices(x: Tensor, indices: Any, axis: int) -> Tensor:

@@ -28,6 +28,7 @@ def windowed(session: Session, first: Expr, second: Expr, context: Context) -> l
     if not (isinstance(row, Fold) and (found := _window(row))):
         return None
     start, count, width = found
+    so_far: Expr
     if isinstance(other, Fold):
         n = session.counter(other.extent)
         places, so_far = minimum(maximum(n - start, 0), count), up_to(other, n)
@@ -41,4 +42,4 @@ def windowed(session: Session, first: Expr, second: Expr, context: Context) -> l
     steps = [Unfold(up_to(row, done + (term + 1)), done + term, False) for term in range(width)]
     base = [Unfold(up_to(row, ZERO), None, False)]
     cite = session.induction(context, n, so_far, up_to(row, done), steps, base, rewrites=False)
-    return cite and [as_fact(cite)]
+    return [as_fact(cite)] if cite else None
