@@ -37,8 +37,10 @@ tutorial: .venv/dev
 kernels: .venv/dev
 	$(BIN)/python artifacts/headline.py
 
+# The mutants; and the tests again, with all their sweeps and with all their C optimised.
 mutation: .venv/dev
 	$(BIN)/python artifacts/mutation.py
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --thorough
 
 # It downloads three public models, and exports them into .venv/models. timm goes without torchvision.
 networks: .venv/dev

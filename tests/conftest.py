@@ -1,11 +1,16 @@
-"""Every run proves and builds from nothing, in a cache of its own. Only Lean itself is reused."""
+"""Every run proves and builds from nothing, in a cache of its own. Only Lean itself is reused.
+
+C is built with -Og, but in tests that are marked `optimised`, and under `--thorough`.
+"""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -15,9 +20,9 @@ from support import needs
 
 from tokitai_verify import eager
 from tokitai_verify.checker.obligation import Obligation
-from tokitai_verify.checker.statements import catalogue
+from tokitai_verify.checker.statements import catalogue, modules_of
 from tokitai_verify.kernel.devices import DEVICES
-from tokitai_verify.provers import lean_install
+from tokitai_verify.provers import lean, lean_install
 from tokitai_verify.provers.discharge import Effort, discharge
 from tokitai_verify.runtime import toolchain
 from tokitai_verify.runtime.gpu import device, module
@@ -38,12 +43,50 @@ def _precompile_intrinsics(folder):
     os.environ["CPATH"] = str(folder)
 
 
+def _quick_compiler(folder):
+    """The same compiler, in a fifth of the time. Tests that are marked `optimised` pass it by."""
+    text = f'#!/bin/sh\nexec {shlex.quote(toolchain.compiler())} "$@" -Og\n'
+    if not (script := folder / "quick-cc").exists() or script.read_text() != text:
+        script.write_text(text)
+        script.chmod(0o755)
+    os.environ |= {"TOKITAI_TEST_CC": toolchain.compiler(), "TOKITAI_TEST_QUICK_CC": str(script)}
+
+
+def _reusing_builds(run):
+    """The first replay of the whole library leaves its build, from which later ones start.
+
+    Lake builds again whatever a test has changed.
+    """
+
+    def patched(command, folder, *rest, **variables):
+        kept = Path(os.environ["TOKITAI_TEST_LEAN_BUILD"])
+        if (builds := command[1] == "build") and kept.exists():
+            shutil.copytree(kept, folder / ".lake")
+        output = run(command, folder, *rest, **variables)
+        if builds and command[2:] == modules_of(catalogue()) and not kept.exists():
+            with suppress(OSError):  # another run was first
+                shutil.copytree(folder / ".lake", folder / "copy").rename(kept)
+        return output
+
+    return patched
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if not (thorough := item.config.getoption("thorough")) and item.get_closest_marker("thorough"):
+        pytest.skip("it runs with --thorough")
+    real = thorough or item.get_closest_marker("optimised")
+    os.environ["CC"] = os.environ["TOKITAI_TEST_CC" if real else "TOKITAI_TEST_QUICK_CC"]
+
+
 def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="all sweeps, with all C optimised")
     parser.addoption("--hardware", choices=[*DEVICES], help="a real GPU, in place of the shim")
     parser.addoption("--reuse", metavar="DIR", help="keep proofs and binaries there between runs")
 
 
 def pytest_configure(config):
+    lean.run = _reusing_builds(lean.run)
     if hasattr(config, "workerinput"):
         return
     # A GPU host seldom has Lean, so there the release record may serve.
@@ -56,6 +99,10 @@ def pytest_configure(config):
     os.environ["TOKITAI_CACHE"] = cache
     os.environ["TOKITAI_NO_INSTALL"] = "1"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # many tests start a Python of their own
+    os.environ["NUMBA_OPT"] = "0"  # galois compiles for longer than it runs
+    os.environ["TOKITAI_TEST_LEAN_BUILD"] = f"{cache}/lake-{lean.library_digest(lean.LIBRARY)}"
+    Path(cache).mkdir(exist_ok=True)
+    _quick_compiler(Path(cache))
     with ThreadPoolExecutor() as beside:
         headers = beside.submit(_precompile_intrinsics, Path(cache, "headers"))
         # Replay the library once, before the workers start.

@@ -62,6 +62,11 @@ def headline(name):
     return runpy.run_path(ROOT / "kernels/programs.py")[name]
 
 
+def thorough(*values):
+    """Parameters that run only with `--thorough`."""
+    return pytest.param(*values, marks=pytest.mark.thorough)
+
+
 def needs(program):
     """Skip where a GPU's compiler is missing, but never in CI, which installs them."""
     toolkit = os.environ.get("CUDA_HOME" if program == "nvcc" else "ROCM_PATH", "")

@@ -20,6 +20,7 @@ def test_snippets_run(page, tmp_path, monkeypatch):
     exec(compile("\n".join(snippets), page, "exec"), {})
 
 
+@pytest.mark.optimised
 def test_the_demo():
     printed = subprocess.check_output([sys.executable, ROOT / "examples/digits/demo.py"], text=True)
     assert "1797 of 1797 labels match" in printed and "obligations discharged" in printed

@@ -72,6 +72,7 @@ def test_sampling_notices_a_wrong_function(wrong):
     assert not elementary.passes("exp", "f64", elementary.sampled("exp", "f64", 500, wrong))
 
 
+@pytest.mark.optimised
 def test_a_sweep_of_the_printed_text():
     library = elementary.built(names := ("exp", "erf", "tanh", "cos"))
     for name in names:

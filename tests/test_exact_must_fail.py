@@ -8,7 +8,7 @@ from support import traced
 import tokitai_verify as tv
 from tokitai_verify.admission import admit
 from tokitai_verify.algebra.exact import ByteField
-from tokitai_verify.algebra.expr import Const, Read, transform
+from tokitai_verify.algebra.expr import ZERO, Const, Read
 from tokitai_verify.algebra.laws import LAWS
 from tokitai_verify.algebra.types import INTEGER
 from tokitai_verify.checker.equality import law_obligation
@@ -129,16 +129,10 @@ def test_a_formula_that_reads_a_temporary_outside_its_shape():
     """There the formula need not be a residue, so this term may not be taken for zero."""
 
     def padded(variant):
-        def change(node):
-            if not (isinstance(node, Read) and node.name == variant.args[0]):
-                return node
-            return node + replace(node, index=(node.index[0], Const(-1))) // 2**32
+        element = variant.split.element + Read(variant.args[0], (ZERO, Const(-1)), INTEGER) // 2**32
+        return replace(variant, split=replace(variant.split, element=element))
 
-        return replace(
-            variant, split=replace(variant.split, element=transform(variant.split.element, change))
-        )
-
-    refuted(251, r"\[lowering\]", padded)
+    refuted(251, r"\[lowering\] the stages of gemm", padded)
 
 
 @pytest.mark.parametrize(("law", "domain"), [("mul_one", tv.boolean), ("mul_one", tv.min_plus)])

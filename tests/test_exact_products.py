@@ -17,6 +17,7 @@ from tokitai_verify.producers.choices import Policy
 from tokitai_verify.producers.moduli import system_for
 from tokitai_verify.producers.products import digits_of
 from tokitai_verify.producers.remainders import DELAY
+from tokitai_verify.reference import samples
 from tokitai_verify.runtime import memory
 
 GOLDILOCKS = 2**64 - 2**32 + 1
@@ -38,18 +39,23 @@ def in_words(domain, longest=2**40, function=lambda a, b: a @ b, a=("M", "K"), b
 
 
 def extremes(n, shape):
-    """Random residues; then all n - 1, all near n/2, and those against one another."""
-    (m, k, columns), dtype = shape, tv.Zmod(n).dtype
-    yield integers(n, m, k).astype(dtype), integers(n, k, columns, seed=1).astype(dtype)
+    """With their product: random residues; then all n - 1, all near n/2, and those mixed."""
+    (m, k, columns), dtype, random = shape, tv.Zmod(n).dtype, np.random.default_rng(0)
+    a, b = (samples.ordinary(random, dtype, each, n) for each in ((m, k), (k, columns)))
+    yield a, b, by_flint(a, b, n)
     below, above = n // 2, min(n // 2 + 1, n - 1)
     for x, y in ((n - 1, n - 1), (below, below), (above, above), (below, above), (n - 1, above)):
-        yield np.full((m, k), x, dtype), np.full((k, columns), y, dtype)
+        yield (
+            np.full((m, k), x, dtype),
+            np.full((k, columns), y, dtype),
+            [[k * x * y % n] * columns] * m,
+        )
 
 
 def assert_products(plan, n, shapes):
-    for a, b in (pair for shape in shapes for pair in extremes(n, shape)):
+    for a, b, product in (case for shape in shapes for case in extremes(n, shape)):
         got = plan.run({"a": a, "b": b})["output"]
-        assert (got.dtype, got.tolist()) == (a.dtype, by_flint(a, b, n))
+        assert (got.dtype, got.tolist()) == (a.dtype, product)
 
 
 @pytest.mark.parametrize("n", [2, 251, 256, 257, 65521, 65536])
@@ -58,13 +64,15 @@ def test_bytes_and_limbs_past_the_accumulators_limit(n):
     assert_products(plan, n, [*SHAPES, (2, 8 * DELAY + 5, 3), (390, 2100, 2)])
 
 
-@pytest.mark.parametrize("n", [2**31 - 1, 2**32, 5**20, GOLDILOCKS])
+@pytest.mark.parametrize(
+    "n", [pytest.param(2**31 - 1, marks=pytest.mark.optimised), 2**32, 5**20, GOLDILOCKS]
+)
 def test_residue_systems_up_to_their_longest_sum(n):
     plan = in_words(tv.Zmod(n), 1024)
     assert_products(plan, n, SHAPES)
     assert "dot_in_residues" in plan.ledger.rewrites[0].theorems
     with pytest.raises(tv.InputError, match="K is 1025"):
-        plan.run(dict(zip("ab", next(extremes(n, (1, 1025, 1))), strict=True)))
+        plan(*next(extremes(n, (1, 1025, 1)))[:2])
 
 
 def test_words_without_vnni(each_isa):
@@ -171,7 +179,9 @@ def test_extension_fields_equal_galois(q, modulus):
 
 def test_conway_polynomials_equal_the_published_ones():
     for p, degree in [(2, 6), (2, 12), (2, 64), (3, 8), (5, 6), (7, 4), (251, 2), (65521, 2)]:
-        assert str(tv.GF(p**degree)).endswith(f"={int(galois.conway_poly(p, degree))})")
+        published = flint.fq_default_ctx(p, degree).modulus().coeffs()
+        number = sum(int(c) * p**power for power, c in enumerate(published))
+        assert str(tv.GF(p**degree)).endswith(f"={number})")
 
 
 def test_the_byte_field_on_every_instruction_set(every_isa):

@@ -10,7 +10,7 @@ import headline as headline_kernels
 import numpy as np
 import pytest
 import shim
-from support import ROOT, assert_same_bits, draw, headline, needs, traced
+from support import ROOT, assert_same_bits, draw, headline, needs, thorough, traced
 
 import tokitai_verify as tv
 from tokitai_verify.algebra.expr import Const, Read
@@ -56,19 +56,25 @@ def output_of(*command, **settings):
     return done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("name", INSTRUCTIONS)
-def test_nvcc_takes_it_and_spills_nothing(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "architecture"),
+    [
+        (name, each) if n % 2 == m else thorough(name, each)
+        for n, name in enumerate(INSTRUCTIONS)
+        for m, each in enumerate(("sm_80", "sm_90a"))
+    ],
+)
+def test_nvcc_takes_it_and_spills_nothing(name, architecture, tmp_path):
     needs("nvcc")
     nvcc = toolchain.vendor_program("nvcc", "CUDA_HOME", "")
     source = emitted(name, "cuda", tmp_path)
-    for architecture in ("sm_80", "sm_90a"):
-        (kept := tmp_path / architecture).mkdir()
-        options = ["-cubin", f"-arch={architecture}", "-Xptxas=-v", "--keep", f"--keep-dir={kept}"]
-        report = output_of(nvcc, *options, *OPTIONS["cuda"], source, "-o", kept / "out")
-        frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", report)
-        assert frames == [("0", "0")] * source.read_text().count("__global__")
-        assembly = "".join(file.read_text() for file in kept.glob("*.ptx"))
-        assert all(re.search(instruction, assembly) for instruction in INSTRUCTIONS[name][0])
+    (kept := tmp_path / architecture).mkdir()
+    options = ["-cubin", f"-arch={architecture}", "-Xptxas=-v", "--keep", f"--keep-dir={kept}"]
+    report = output_of(nvcc, *options, *OPTIONS["cuda"], source, "-o", kept / "out")
+    frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", report)
+    assert frames == [("0", "0")] * source.read_text().count("__global__")
+    assembly = "".join(file.read_text() for file in kept.glob("*.ptx"))
+    assert all(re.search(instruction, assembly) for instruction in INSTRUCTIONS[name][0])
 
 
 @pytest.mark.parametrize("name", INSTRUCTIONS)
@@ -154,8 +160,14 @@ def run_sanitized(plan, sanitizer, lengths, change=lambda text: text):
             assert_same_bits(values[name], expected[label])
 
 
-@pytest.mark.parametrize("target", DEVICES)
-@pytest.mark.parametrize("name", ["f32_layer", "bf16_layer", "gf65521_product", "reductions"])
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        *((name, target) for name in ("f32_layer", "bf16_layer") for target in DEVICES),
+        *(("gf65521_product", "cuda"), thorough("gf65521_product", "hip")),
+        *(("reductions", "hip"), thorough("reductions", "cuda")),
+    ],
+)
 def test_it_equals_the_reference_under_thread_sanitizer(name, target):
     plan = proved(REDUCTIONS if name == "reductions" else headline(name), Options(target))
     run_sanitized(plan, "thread", LENGTHS.get(name, [(130, 136, 16)]))

@@ -454,6 +454,7 @@ def sequences(x, tokens):
         (sequences, (floats(7, 20, dtype="f4"), np.int32([6, 0, -1, 2, 2]))),
     ],
 )
+@pytest.mark.optimised
 def test_kernels_give_the_references_bits(function, arrays):
     got = run(function, *arrays, symbolic=[5, 7, 9], target="cpu", numerics="exact")
     for pair in zip(got, run(function, *arrays), strict=True):

@@ -17,10 +17,16 @@ import tokitai_verify as tv
 from tokitai_verify import onnx_backend
 from tokitai_verify.frontend.onnx.ops.table import CONVERTERS
 
-cases = cache(node_tests.cases)
 SUMS = parsed(
     "g (float[N, 3] x, int64[1] axes) => (float[?] y) { y = ReduceSum <keepdims = 0> (x, axes) }"
 )
+
+
+@cache
+def cases():
+    """`make nodes` runs them all. The expanded ones repeat the others, in the same few ops."""
+    numbered = enumerate(node_tests.cases())
+    return [case for n, case in numbered if "_expanded" not in case.name or n % 7 == 0]
 
 
 def test_the_node_tests():

@@ -31,6 +31,7 @@ def test_float_products_lose_no_term(each_isa, domain):
         plan.run(draw(plan, sizes_of(shape)))
 
 
+@pytest.mark.optimised
 def test_exact_numerics_give_the_references_bits_on_any_threads(each_isa):
     oracle = tv.compile(LAYER, target="reference")
     plans = [tv.compile(LAYER, numerics="exact", threads=threads) for threads in (1, 2, 5)]
@@ -110,6 +111,7 @@ def test_reductions_and_pointwise_ops(each_isa, kind):
         plan.run(draw(plan, {"M": rows, "N": columns}, kind=samples.awkward))
 
 
+@pytest.mark.optimised
 def test_signed_zeros_nans_and_ties(each_isa):
     program = traced(lambda a: (tv.relu(a), a.max(1), a.argmax(1), a.sum(1)), a="MN")
     a = np.array([[-0.0, -0.0], [-0.0, 0.0], [1, np.nan], [np.nan, np.nan], [-np.inf] * 2], "f4")

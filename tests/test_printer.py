@@ -1,8 +1,10 @@
 """The printed C against the kernel interpreter, and under the sanitizers."""
 
 import platform
+import re
 import subprocess
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -26,6 +28,7 @@ AWKWARD = (0, 1, 2, 5, 7, 15, 17, 33, 65)
 LONG = ((7, 513, 17), (1, 1025, 65), (3, 2, 4099), (259, 515, 5), (13, 1, 1031))
 
 
+@cache
 def kernels_for(schedule_isa):
     """Each subject's kernel as it is scheduled for this instruction set."""
     return [
@@ -56,6 +59,7 @@ def shapes_of(kernel, sizes):
     st.tuples(*[st.sampled_from(AWKWARD[:-1])] * 3),
     st.integers(1, 4),
 )
+@pytest.mark.optimised
 def test_the_c_does_what_the_interpreter_does(built, number, lengths, threads):
     kernels, source, library = built
     number %= len(kernels)
@@ -101,7 +105,8 @@ def sanitized(kernels, folder, shortened=0, long=LONG):
         source.text + HARNESS.replace("ENTRIES", ", ".join(source.entries))
     )
     options = [
-        "-O0",
+        "-Og",
+        "--param=asan-instrumentation-with-call-threshold=0",  # it builds faster so
         "-ffp-contract=off",
         "-Wno-psabi",
         "-fsanitize=address,undefined",
@@ -180,6 +185,7 @@ def whole_table(chosen):
     return Source(text + "\n", (), tuple(sorted(found)), chosen)
 
 
+@pytest.mark.optimised
 def test_the_table_agrees_with_the_hardware(every_isa):
     probes.load_tested(whole_table(every_isa))
 
@@ -194,6 +200,7 @@ def test_the_avx512_text_compiles_to_avx512():
     command = [
         toolchain.compiler(),
         *compiler_options(isa.AVX512),
+        "-Og",
         "-Werror",
         "-Wno-psabi",
         "-xc",
@@ -205,7 +212,7 @@ def test_the_avx512_text_compiles_to_avx512():
     assembly = subprocess.run(
         command, input=text, text=True, capture_output=True, check=True
     ).stdout
-    assert "vfmadd231ps\t%zmm" in assembly and "{%k1}" in assembly
+    assert re.search(r"vfmadd\d+ps\t.*%zmm", assembly) and "{%k1}" in assembly
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,7 @@ def build(seed, ordered, a, b, c):
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.optimised
 def test_random_program(seed):
     domain, choose, steps = DOMAINS[seed % len(DOMAINS)], random.Random(seed), []
     m, k, n = (choose.choice([name, name, 1, 5, "M"]) for name in "MKN")

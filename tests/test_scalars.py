@@ -93,6 +93,7 @@ def beside_ties(target, source):
 
 
 @np.errstate(invalid="ignore")
+@pytest.mark.optimised
 def test_narrowing_rounds_once():
     pairs = [(tv.f64, each) for each in (tv.f16, tv.bf16, tv.f8e4m3fn, tv.f8e5m2fnuz)]
     pairs += [(each, tv.bf16) for each in (tv.i32, tv.i64, tv.u64)]
@@ -110,6 +111,7 @@ def test_narrowing_rounds_once():
             assert_same_bits(got, nearest)
 
 
+@pytest.mark.optimised
 def test_fp8_overflows_as_onnx_says():
     largest = {tv.f8e4m3fn: 448, tv.f8e4m3fnuz: 240, tv.f8e5m2: 57344, tv.f8e5m2fnuz: 57344}
 
@@ -125,6 +127,7 @@ def test_fp8_overflows_as_onnx_says():
         assert_same_bits(next(results), np.float32([beyond, -beyond, *rest]))
 
 
+@pytest.mark.optimised
 def test_any_byte_but_zero_is_true():
     def logic(a, b):
         chosen = lib.where(a, b.astype(tv.f32), -1)

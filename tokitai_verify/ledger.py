@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -29,6 +30,17 @@ _TRUSTED_BY_KIND = {
 _TRUSTED_ON_GPU = ("the printer and tables for {0}", "the {0} compiler, driver and device")
 
 
+class _OnUse:
+    """A text that may be given as a function, to be spelled only if it is read."""
+
+    def __get__(self, entry: object, owner: type) -> str | None:
+        held = None if entry is None else vars(entry)["_text"]
+        return held() if callable(held) else held  # type: ignore[no-any-return]
+
+    def __set__(self, entry: object, held: Callable[[], str] | str | None) -> None:
+        vars(entry)["_text"] = held
+
+
 @dataclass(frozen=True)
 class Entry:
     """The evidence for one obligation."""
@@ -43,7 +55,7 @@ class Entry:
     seconds: float
     """How long the proof took when it was made."""
     cached: bool = False
-    statement: str | None = None
+    statement: _OnUse = _OnUse()  # noqa: RUF009 (it is a descriptor, whose default is None)
     """The SMT-LIB or Lean text, kept in the `audited` mode and above."""
 
 

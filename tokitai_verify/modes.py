@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ def _spelled(statement: Query | Statement) -> str:
 def with_statements(admitted: Admitted) -> Ledger:
     """The ledger with the full text of what each prover was asked."""
     pairs = zip(admitted.ledger.entries, admitted.derivation.obligations, strict=True)
-    entries = tuple(replace(entry, statement=_spelled(o.statement)) for entry, o in pairs)
+    entries = tuple(replace(entry, statement=partial(_spelled, o.statement)) for entry, o in pairs)
     return replace(admitted.ledger, entries=entries)
 
 
