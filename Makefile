@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test demo lint benchmark sparse gpu kernels mutation networks equivalence rules pairs nodes record elementary tutorial
+.PHONY: test demo lint benchmark sparse gpu kernels mutation networks equivalence rules pairs nodes record elementary tutorial training
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --maxprocesses 8
@@ -57,6 +57,11 @@ equivalence: .venv/dev
 	$(BIN)/python artifacts/networks_export.py .venv/models --only resnet18
 	$(BIN)/python artifacts/equivalence_models.py .venv/models
 	$(BIN)/python artifacts/equivalence.py .venv/models
+
+# A training step beside eager PyTorch, and the accuracy on digits. It writes artifacts/training.json.
+training: .venv/dev
+	$(BIN)/pip install --quiet torch
+	$(BIN)/python artifacts/training_benchmark.py
 
 # The catalogue of rewrite rules, each from an empty cache. It writes artifacts/rules.json.
 rules: .venv/dev

@@ -15,7 +15,7 @@ from tokitai_verify.training import Parameter
 EXPERTS, CHOSEN = 4, 2
 PRESETS = {"nano": (128, 2), "tiny": (2048, 5), "full": (4096, 10)}
 """The width of an expert, and how many square layers lie between its first and its last."""
-_WORTH_ROUTING = 2**23
+_WORTH_ROUTING = 2**22
 """Below this many products in an expert, finding its rows takes longer than computing them all."""
 
 Nest = Mapping[str, Any]
