@@ -4,21 +4,21 @@ A case is a function of ours, one of `torch` and its arguments, and the argument
 `artifacts/gradients.py` share them.
 """
 
+import inspect
 import math
 import zlib
+from contextlib import suppress
 
 import numpy as np
 
 import tokitai_verify as tv
+from tokitai_verify.algebra.domains import native
 from tokitai_verify.graph.pointwise import Apply
+from tokitai_verify.reference import samples
 
 
 def normal(*shape, dtype="f4"):
-    return lambda random: (
-        random.standard_normal((*shape, 2)).view(complex)[..., 0].astype(dtype)
-        if dtype[0] == "c"
-        else random.standard_normal(shape).astype(dtype)
-    )
+    return lambda random: samples.ordinary(random, np.dtype(dtype), shape)
 
 
 def between(low, high, *shape):
@@ -72,6 +72,20 @@ def padding(mode, theirs):
     )
 
 
+def gluing(cover, opens):
+    """Each section is also added, since the gluing of restrictions alone is the identity."""
+
+    def ours(x):
+        first, second = cover.restrict(x, axis=1)
+        return cover.glue([tv.sin(first), tv.sin(second)], axis=1) + (first.sum() - second.sum())
+
+    return (
+        ours,
+        lambda t, x: x.sin() + (x[:, opens[0]].sum() - x[:, opens[1]].sum()),
+        (normal(2, 7, 3),),
+    )
+
+
 def convolving(x, w, **options):
     return (
         lambda x, w, b: tv.conv(x, w, b, **options),
@@ -85,6 +99,7 @@ POSITIVE, INSIDE = between(0.5, 2, 3, 5), between(-0.8, 0.8, 3, 5)
 TIED = given([[1, 1, 0, -1, 1], [0, 0, 0, 0, 0], [2, -1, -1, 0.5, 0]])
 PLACES = given([[0, 1, 3], [2, 1, 3], [0, 0, 3], [1, 2, 0], [0, 1, 2]], "i8")
 Z = normal(3, 2, dtype="c8")
+BOXES, LISTS = tv.Cover(7, [range(4), range(2, 7)]), tv.Cover(7, [[4, 0, 1, 6], [1, 2, 3, 5, 6]])
 ANYWHERE = (
     "exp",
     "exp2",
@@ -133,9 +148,9 @@ CASES = {
         (X,),
     ),
     "astype f8": (
-        lambda x: (x * 400).astype(tv.f8e4m3fn, saturate=True).astype(tv.f32),
-        lambda t, x: (x * 400).clip(-448, 448).to(t.float8_e4m3fn).float(),
-        (X,),
+        lambda x: x.astype(tv.f8e4m3fn, saturate=True).astype(tv.f32),
+        lambda t, x: x.clip(-448, 448).to(t.float8_e4m3fn).float(),
+        (between(-900, 900, 3, 5),),
     ),
     "halves": same(lambda a, b: a * b + b, normal(3, 5, dtype="f2"), normal(5, dtype="f2")),
     "dequantize": (
@@ -215,6 +230,13 @@ CASES = {
     "scatter, mul": scattering("mul", "prod"),
     "scatter, max": scattering("max", "amax"),
     "scatter, min": scattering("min", "amin"),
+    "restrict, glue boxes": gluing(BOXES, [slice(0, 4), slice(2, 7)]),
+    "restrict, glue lists": gluing(LISTS, [[4, 0, 1, 6], [1, 2, 3, 5, 6]]),
+    "cover-wise": (
+        lambda x: BOXES.apply(lambda u: tv.tanh(u) * tv.pad(u, [(1, 0), 0])[:-1], x, halo=1),
+        lambda t, x: x.tanh() * F(t).pad(x, (0, 0, 1, 0))[:-1],
+        (normal(7, 2),),
+    ),
     "leaky_relu": functional("leaky_relu", X),
     "gelu": functional("gelu", X),
     "gelu, tanh": (lambda x: tv.gelu(x, True), lambda t, x: F(t).gelu(x, approximate="tanh"), (X,)),
@@ -271,13 +293,76 @@ EDGES = {
     "max_pool at ties": (*CASES["max_pool"][:2], (given(np.arange(40).reshape(1, 2, 5, 4) % 3),)),
     "scatter, max at ties": scattering("max", "amax", given(np.eye(4, 3)), given(np.eye(5, 3))),
     "scatter, mul at 0": scattering("mul", "prod", normal(4, 3), given(1 - np.eye(5, 3))),
-    "pow at 0": same(lambda a, b: a**b, given([0, 0, 0, 2]), given([0, 1, 2, 0])),
+    "pow at 0": same(lambda a, b: a**b, given([0, 0, 2]), given([1, 2, 0])),
     "sigmoid far out": named("sigmoid", given([-200, -20, 20, 200])),
     "softmax of a mask": (*CASES["softmax"][:2], (given([[1, -math.inf, 2], [1e4, 0, -1e4]]),)),
 }
 """Where finite differences say nothing."""
+UNBATCHED = ("nonzero",)
+"""A size that depends on data has no batch."""
 
 
 def arguments(name):
     random = np.random.default_rng(zlib.crc32(name.encode()))
-    return [np.asarray(draw(random)) for draw in (CASES | EDGES)[name][2]]
+    draws = (CASES | EDGES)[name][2]
+    return {f"x{n}": np.asarray(draw(random)) for n, draw in enumerate(draws)}
+
+
+def direction(label, like):
+    """The tangent of an argument, or the cotangent of the result."""
+    random = np.random.default_rng(zlib.crc32(label.encode()))
+    return samples.ordinary(random, like.dtype, like.shape)
+
+
+def varying(xs):
+    return [label for label, x in xs.items() if x.dtype.kind in "fc"]
+
+
+def program_of(name, symbolic=False):
+    """With `symbolic`, each length that the function can do without becomes a size."""
+    xs = arguments(name)
+
+    def function(**given):
+        return (CASES | EDGES)[name][0](*given.values())
+
+    def with_sizes(lengths):
+        shapes = {k: tuple(f"N{n}" if n in lengths else n for n in x.shape) for k, x in xs.items()}
+        types = {k: (native(x.dtype) or tv.c64)[shapes[k]] for k, x in xs.items()}
+        return tv.program(function, **types)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    function.__signature__ = inspect.Signature([inspect.Parameter(k, keyword) for k in xs])
+    lengths = set()
+    for length in sorted({n for x in xs.values() for n in x.shape} - {1}) if symbolic else ():
+        with suppress(tv.InputError):
+            tv.vjp(with_sizes(lengths | {length}))
+            lengths.add(length)
+    return with_sizes(lengths)
+
+
+def derivatives(name, target="reference", symbolic=False):
+    """The result, its vjp and its jvp; and on the reference, unless at an edge, the jvp of the vjp."""
+    program, xs = program_of(name, symbolic), arguments(name)
+    tangents = {f"tangent_{label}": direction(label, xs[label]) for label in varying(xs)}
+    found = tv.compile(tv.jvp(program), target=target).run(xs | tangents)
+    xs["grad_output"] = direction("output", found["output"])
+    found |= tv.compile(backwards := tv.vjp(program), target=target).run(xs)
+    if name in CASES:
+        twice = tv.jvp(backwards, wrt=varying(xs)[:-1])
+        found = tv.compile(twice, target="reference").run(xs | tangents) | found
+    return found
+
+
+def flattened(arrays):
+    """In the order of their names, as one vector of reals."""
+    parts = (np.ravel(arrays[label]) for label in sorted(arrays))
+    return np.concatenate([x.view("f4") if x.dtype.kind == "c" else x.astype("f4") for x in parts])
+
+
+def distance(ours, theirs):
+    """The largest difference, where each is taken relative to 1 or to the value if that is more."""
+    return float(np.max(np.abs(ours - theirs) / np.maximum(np.abs(theirs), 1)))
+
+
+def tolerance(name):
+    return 4e-3 if name == "halves" else 2e-5

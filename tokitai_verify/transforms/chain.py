@@ -4,6 +4,7 @@ A zero is a missing entry, and never a node.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from itertools import islice
 
 from tokitai_verify.algebra.viewed import underlying
@@ -13,9 +14,11 @@ from tokitai_verify.graph.graph import Node
 from tokitai_verify.graph.indexing import Bind
 from tokitai_verify.graph.moves import Broadcast
 from tokitai_verify.graph.pointwise import Detach
+from tokitai_verify.graph.registry import rule_of
 from tokitai_verify.transforms import marks
 from tokitai_verify.transforms.idioms import idiom_at
 from tokitai_verify.transforms.sites import Applier, Given, Site, is_real, site_of
+from tokitai_verify.transforms.splicing import placed, tensor_named
 
 Values = Mapping[str, Tensor]
 """By the name of a node, its tangent, its cotangent or its batch."""
@@ -71,8 +74,20 @@ class Tape:
         return self._forwards(self._sites("jvp", ends)[0], self.applier.jvp, given)
 
     def batches(self, given: Values, ends: Iterable[str]) -> Values:
-        binds = (node.name for node in self._nodes() if isinstance(node.op, Bind))
-        return self._forwards(self._sites("vmap", [*ends, *binds])[0], self.applier.vmap, given)
+        nodes = self._nodes()
+        checks = [node for node in nodes if node.op.is_check]
+        binds = [node.name for node in nodes if isinstance(node.op, Bind)]
+        sites, _ = self._sites("vmap", [*ends, *binds, *(a for node in checks for a in node.args)])
+        values = self._forwards(sites, self.applier.vmap, given)
+        for check in checks:
+            if any(batched := [arg in values for arg in check.args]):
+                args = [values.get(a, tensor_named(self.builder, a)) for a in check.args]
+                with placed(self.builder, check.span):
+                    rule_of(check.op, "vmap")(args, batched)
+                # Every call makes each check, and the stand-ins for a member must pass none.
+                idle = Broadcast(self.builder.draft.types[check.name].shape)
+                self.builder.draft.nodes[check.name] = replace(check, op=idle, args=check.args[:1])
+        return values
 
     def cotangents(self, given: Iterable[tuple[str, Tensor]]) -> Values:
         values: dict[str, Tensor] = {}

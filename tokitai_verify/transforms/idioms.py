@@ -17,7 +17,7 @@ from tokitai_verify.graph.graph import Draft, Node
 from tokitai_verify.graph.leaves import Fill
 from tokitai_verify.graph.moves import Windows
 from tokitai_verify.graph.op import Op
-from tokitai_verify.graph.pointwise import Add, Apply, Mul, Neg, Sub
+from tokitai_verify.graph.pointwise import Add, Apply, Maximum, Minimum, Mul, Neg, Sub, Where
 from tokitai_verify.graph.reductions import Max, Sum
 from tokitai_verify.transforms.rules.common import places
 from tokitai_verify.transforms.rules.pointwise import ERF_SLOPE
@@ -94,6 +94,16 @@ _IDIOMS = (
         "sigmoid",
         (_DIVIDE, 1.0, (Add(), 1.0, (_EXP, (Neg(), "x")))),
         lambda t, _, y, axis: t * (y * (1 - y)),
+    ),
+    _Idiom(  # these two for their kinks, which are PyTorch's
+        "leaky_relu",
+        (Where(), (Apply("less"), "x", 0.0), (Mul(), "x", "slope"), "x"),
+        lambda t, args, y, axis: where(args[0] > 0, t, t * args[1]),
+    ),
+    _Idiom(
+        "clip",
+        (Minimum(), (Maximum(), "x", "low"), "high"),
+        lambda t, args, y, axis: where((args[1] <= args[0]) & (args[0] <= args[-1]), t, 0),
     ),
     _Idiom("gelu", _gated("erf", "x", math.sqrt(0.5)), _gelu),
     _Idiom("gelu", _gated("tanh", _CUBIC, math.sqrt(2 / math.pi)), _gelu_by_tanh),

@@ -161,7 +161,8 @@ class Applier:
             getattr(trace, kind)(moving)
             draft, uses = trace.builder.draft, tuple(trace.builder.uses)
             placed = [name for use in uses for _, name in use.places]
-            guards = [node.name for node in draft.nodes.values() if isinstance(node.op, Require)]
+            nodes = tuple(draft.nodes.values())
+            guards = [n.name for n in nodes if isinstance(n.op, Require) or n.op.is_check]
             nodes = tuple(draft.live([*trace.outputs.values(), *placed, *guards]))
             if kind == "vjp" and "jvp" in site.rules:
                 trace.jvp(moving)  # no program holds it: it is what the vjp is the adjoint of

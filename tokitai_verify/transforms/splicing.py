@@ -17,7 +17,7 @@ def operand_of(x: Tensor, n: int) -> Tensor:
 
 
 @contextmanager
-def _placed(builder: Builder, span: str) -> Iterator[None]:
+def placed(builder: Builder, span: str) -> Iterator[None]:
     outer, builder.span = builder.span, lambda: span
     try:
         yield
@@ -36,7 +36,7 @@ def splice(
     values = dict(given)
     for node in nodes:
         if node.name not in values:
-            with _placed(builder, span or node.span):
+            with placed(builder, span or node.span):
                 values[node.name] = builder.add(node.op, *(values[arg] for arg in node.args))
     for use in uses:
         places = tuple((label, values[name]._name) for label, name in use.places)

@@ -3,6 +3,8 @@
 They are untrusted: the checker proves what each use of one makes.
 """
 
-from tokitai_verify.transforms.rules import indexing, moves, pointwise, products, reductions, sparse
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = ["indexing", "moves", "pointwise", "products", "reductions", "sparse"]
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

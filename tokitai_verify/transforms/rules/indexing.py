@@ -53,13 +53,13 @@ def summed_at(x: Tensor, indices: Tensor, g: Tensor, axis: int) -> Tensor:
     return in_wide("scatter", scattered, x, g)
 
 
-def _gather_vjp(op: Gather, args: Args, out: Tensor, g: Tensor) -> Given:
+def gather_vjp(op: Gather, args: Args, out: Tensor, g: Tensor) -> Given:
     x, flat = args[0], args[1].flatten()
     rows = g.reshape(*x.shape[: op.axis], *flat.shape, *x.shape[op.axis + 1 :])
     return [summed_at(x, along(flat, op.axis, x.ndim), rows, op.axis), None]
 
 
-def _gather_vmap(op: Gather, args: Args, batched: Batched) -> Tensor:
+def gather_vmap(op: Gather, args: Args, batched: Batched) -> Tensor:
     (x, indices), axis = args, op.axis
     if not batched[1]:
         return applied(Gather(axis + 1), x, indices)
@@ -136,7 +136,7 @@ def _scatter_vjp(op: Scatter, args: Args, out: Tensor, g: Tensor) -> Given:
     return [where(in_data, g / count, 0), None, where(in_updates, at.read(g / count), 0)]
 
 
-REGISTRY.teach(Gather, jvp=linear, vjp=_gather_vjp, vmap=_gather_vmap)
+REGISTRY.teach(Gather, jvp=linear, vjp=gather_vjp, vmap=gather_vmap)
 REGISTRY.teach(
     GatherElements,
     jvp=linear,

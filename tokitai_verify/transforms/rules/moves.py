@@ -36,7 +36,7 @@ def _padded(x: Tensor, axis: int, before: Any, after: Any) -> Tensor:
     return x if op.before == op.after == ZERO else applied(op, x, x._lift(0))
 
 
-def _slice_vjp(op: Slice, args: Args, out: Tensor, g: Tensor) -> Given:
+def slice_vjp(op: Slice, args: Args, out: Tensor, g: Tensor) -> Given:
     axis, step = op.axis, abs(op.step)
     total: Any = args[0].shape[axis]
     count: Any = g.shape[axis]
@@ -127,7 +127,7 @@ REGISTRY.teach(
     vjp=lambda op, args, out, g: [g.reshape(args[0].shape)],
     vmap=lambda op, args, batched: applied(Reshape((args[0]._type.shape[0], *op.shape)), *args),
 )
-REGISTRY.teach(Slice, vjp=_slice_vjp, vmap=next_axis)
+REGISTRY.teach(Slice, vjp=slice_vjp, vmap=next_axis)
 REGISTRY.teach(Concat, vjp=_concat_vjp, vmap=next_axis)
 REGISTRY.teach(Pad, vjp=_pad_vjp, vmap=_pad_vmap)
 REGISTRY.teach(Windows, vjp=_windows_vjp, vmap=next_axis)

@@ -12,6 +12,7 @@ from tokitai_verify.frontend.library import cos, exp, log, sign, sin, sqrt, trun
 from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.graph import pointwise as ops
 from tokitai_verify.graph.op import Op
+from tokitai_verify.graph.precision import Truncate
 from tokitai_verify.graph.registry import REGISTRY
 from tokitai_verify.transforms.rules.common import Args, applied, elementwise, unbroadcast
 from tokitai_verify.transforms.sites import Given
@@ -120,3 +121,4 @@ for _kind in (*_OPS, ops.Apply):
     REGISTRY.teach(_kind, jvp=_jvp, vjp=_vjp, vmap=elementwise)
 REGISTRY.teach(ops.Convert, jvp=_convert_jvp, vjp=_convert_vjp, vmap=elementwise)
 REGISTRY.teach(ops.Detach, vmap=elementwise)
+REGISTRY.teach(Truncate, vmap=elementwise)

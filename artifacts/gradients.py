@@ -1,0 +1,119 @@
+"""The derivatives of every differentiable op and function, beside PyTorch's.
+
+    python artifacts/gradients.py [NAME ...]
+
+It needs torch. Each vjp and jvp runs through kernels that are proved for symbolic sizes. The second
+derivatives, and the vjp under vmap, have their rules proved and run on the reference. With no
+names it writes gradients.json, and the values of PyTorch's that the tests compare with.
+"""
+
+import inspect
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import tokitai_verify as tv
+from tokitai_verify.algebra.types import MACHINE, TESTS
+from tokitai_verify.frontend import library
+from tokitai_verify.frontend.programs import model_of
+from tokitai_verify.graph.pointwise import FUNCTIONS
+from tokitai_verify.provers.discharge import Effort
+from tokitai_verify.rule_evidence import proofs_for
+
+ROOT = Path(__file__).parent.parent
+sys.path.insert(0, str(ROOT / "tests"))
+import gradient_cases as cases  # noqa: E402
+
+DISCRETE = {"arange", "isnan", "quantize"}
+"""The functions of the library whose results do not vary with a float."""
+
+
+def inner(a, b):
+    return (a * b.conj()).real.sum()
+
+
+def pulled(scalar, xs):
+    """Its gradients, which can be differentiated again."""
+    if not scalar.requires_grad:
+        return [torch.zeros_like(x) for x in xs]
+    return torch.autograd.grad(scalar, xs, create_graph=True, materialize_grads=True)
+
+
+def by_torch(name):
+    """The jvp is the vjp's transpose, and a Hessian is its own, so only backward mode is used."""
+    arrays = cases.arguments(name)
+    given, labels = {k: torch.tensor(x) for k, x in arrays.items()}, cases.varying(arrays)
+    xs = [given[label].requires_grad_() for label in labels]
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        y = (cases.CASES | cases.EDGES)[name][1](torch, *given.values())
+    g = torch.tensor(cases.direction("output", y.detach().numpy()), requires_grad=True)
+    grads = pulled(inner(y, g), xs)
+    tangents = [torch.tensor(cases.direction(label, arrays[label])) for label in labels]
+    tangent, *second = pulled(sum(map(inner, grads, tangents)), [g, *xs])
+    found = {"output": y, "tangent_output": tangent}
+    found |= {f"grad_{label}": x for label, x in zip(labels, grads, strict=True)}
+    if name in cases.CASES:
+        found |= {f"tangent_grad_{label}": x for label, x in zip(labels, second, strict=True)}
+    return {label: x.numpy(force=True) for label, x in found.items()}
+
+
+def proved(program):
+    """The number of claims on its rules, each of which must have a proof."""
+    proofs = proofs_for(model_of(program), Effort())
+    assert all(proofs), "a rule has no proof"
+    return len(proofs)
+
+
+def compared(name):
+    ours, theirs = cases.derivatives(name, "cpu", symbolic=True), by_torch(name)
+    assert ours.keys() == theirs.keys()
+    groups = {"vjp": "grad_", "jvp": "tangent_output", "second": "tangent_grad_"}
+    row = {}
+    for kind, prefix in groups.items():
+        if labels := [label for label in ours if label.startswith(prefix)]:
+            pair = (cases.flattened({k: side[k] for k in labels}) for side in (ours, theirs))
+            row[kind] = cases.distance(*pair)
+    backwards = tv.vjp(cases.program_of(name, symbolic=True))
+    claims = proved(tv.jvp(backwards))
+    if name not in cases.UNBATCHED:
+        claims += proved(tv.vmap(backwards))
+    worst = cases.distance(*map(cases.flattened, (ours, theirs)))
+    return row | {"claims": claims, "agrees": bool(worst <= cases.tolerance(name))}, theirs
+
+
+def missing():
+    """The ops with a derivative, and the functions of the library, that no case has."""
+    called = set()
+    sys.setprofile(lambda frame, event, _: called.add(frame.f_code) if event == "call" else None)
+    graphs = [model_of(cases.program_of(name)).graph for name in cases.CASES]
+    sys.setprofile(None)
+    ops = {node.op for graph in graphs for node in graph.live}
+    seen = {type(op).__name__.lower() for op in ops} | {getattr(op, "name", "") for op in ops}
+    wanted = {name for name, op in tv.ops.items() if op.kind == "built in" and "vjp" in op.rules}
+    wanted |= FUNCTIONS.keys() & MACHINE["f32"].operators - TESTS
+    functions = {name: getattr(library, name) for name in library.__all__ if name in tv.__all__}
+    unused = {name for name, f in functions.items() if inspect.unwrap(f).__code__ not in called}
+    return sorted((wanted - seen) | (unused - DISCRETE))
+
+
+def main(names):
+    rows, values = {}, {}
+    for name in names or cases.CASES | cases.EDGES:
+        rows[name], theirs = compared(name)
+        values[name] = cases.flattened(theirs)
+        print(name, rows[name], flush=True)
+    lacking, wrong = missing(), [name for name, row in rows.items() if not row["agrees"]]
+    if lacking or wrong:
+        sys.exit(f"these have no case: {lacking}; these differ from PyTorch: {wrong}")
+    if not names:
+        method = "the largest |ours - PyTorch's| / max(|PyTorch's|, 1)"
+        result = {"torch": torch.__version__, "figures": method, "cases": rows}
+        (ROOT / "artifacts/gradients.json").write_text(json.dumps(result, indent=1) + "\n")
+        np.savez_compressed(ROOT / "tests/data/gradients.npz", **values)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
