@@ -341,7 +341,7 @@ def program_of(name, symbolic=False):
 
 
 def derivatives(name, target="reference", symbolic=False):
-    """The result, its vjp and its jvp; and on the reference, unless at an edge, the jvp of the vjp."""
+    """The result, its vjp and its jvp; and but for edges, the jvp of the vjp on the reference."""
     program, xs = program_of(name, symbolic), arguments(name)
     tangents = {f"tangent_{label}": direction(label, xs[label]) for label in varying(xs)}
     found = tv.compile(tv.jvp(program), target=target).run(xs | tangents)

@@ -11,16 +11,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tokitai_verify.algebra.domains import NATIVE, Domain
 from tokitai_verify.algebra.indices import evaluate
-from tokitai_verify.algebra.types import NARROW
+from tokitai_verify.algebra.types import float_limits, is_float
 from tokitai_verify.checker.derivatives import Stated
 from tokitai_verify.errors import InputError, RefutedError, UnprovedError
 from tokitai_verify.graph.custom import Opaque
 from tokitai_verify.graph.graph import Model
+from tokitai_verify.graph.leaves import Constant
 from tokitai_verify.provers.solver import Answer
 from tokitai_verify.reference import samples
-from tokitai_verify.reference.arithmetic import exact_arithmetic
-from tokitai_verify.reference.enclosure import Enclosing
+from tokitai_verify.reference.arithmetic import Wrapping, exact_arithmetic
 from tokitai_verify.reference.evaluate import evaluated
 from tokitai_verify.runtime.tasks import shape_at
 from tokitai_verify.unproved import admitted_sizes, examples
@@ -29,10 +30,27 @@ _CASES, _PLACES = 4, 8
 _MOST_ELEMENTS = 2**22
 """In any one value of a case. The nearer a case comes to it, the fewer places are tried."""
 _IN_DOUBLES = 2.0**-44
-"""The unit of rounding of an enclosure's value, which is a double, with room to spare."""
+"""Their unit of rounding, with room for long sums."""
 _SEED = -1.5
 """The one element of a tangent or cotangent that is not 0. A nonlinear rule shows at it."""
 Place = tuple[int, ...]
+
+
+class _Doubles(Wrapping):
+    """Every float is a double, so that a narrow one's rounding hides no fault, and makes none."""
+
+    @classmethod
+    def of(cls, domain: Domain) -> Any:
+        return cls(domain) if domain in NATIVE else exact_arithmetic(domain)
+
+    def given(self, array: np.ndarray) -> Any:
+        return array.astype(np.float64) if is_float(array.dtype) else array
+
+    def converted(self, x: Any, domain: Domain, saturate: bool = False) -> Any:
+        if not domain.rounding:
+            return super().converted(x, domain)
+        most = float(float_limits(domain.dtype).max) if saturate else np.inf
+        return np.clip(x.astype(np.float64), -most, most)
 
 
 class Trial:
@@ -41,23 +59,25 @@ class Trial:
         self.outputs = dict(self.graph.outputs)
         self.types = {label: self.graph.types[n.name] for label, n in self.graph.inputs.items()}
         self.types |= {label: self.graph.types[name] for label, name in self.graph.outputs}
-
-    @cached_property
-    def _roughness(self) -> float | None:
-        """If it cannot be run in doubles, the largest unit of rounding in it."""
-        domains = {type.domain for type in self.graph.types.values()}
-        opaque = any(isinstance(node.op, Opaque) for node in self.graph.nodes)
-        if opaque or any(domain.name in NARROW for domain in domains):
-            return max((domain.rounding or (0.0,))[0] for domain in domains)
-        return None
+        self.opaque = any(isinstance(node.op, Opaque) for node in self.graph.nodes)
+        units = ((type.domain.rounding or (0.0,))[0] for type in self.graph.types.values())
+        self.unit = max(units) if self.opaque else _IN_DOUBLES
 
     def _value(self, label: str, changed: Mapping[str, Any] | None = None) -> np.ndarray:
         model: Any = SimpleNamespace(graph=self.graph, constants=self.model.constants)
-        arithmetic = Enclosing if self._roughness is None else exact_arithmetic
+        arithmetic = exact_arithmetic if self.opaque else _Doubles.of
         inputs, root = {**self.inputs, **(changed or {})}, [self.outputs[label]]
         *_, (_, value) = evaluated(model, inputs, dict(self.sizes), arithmetic, roots=root)
-        array = np.asarray(value.value if self._roughness is None else value)
-        return array.astype(np.float64) if self.types[label].domain.rounding else array
+        return np.asarray(value, np.float64 if self.types[label].domain.rounding else None)
+
+    def _table(self, label: str) -> np.ndarray | None:
+        """The operand, if it is a constant. An op may count on the structure of its indices."""
+        nodes = self.model.graph.by_name
+        node = nodes.get(self.rule.copies.get(self.graph.inputs[label].name, ""))
+        while node and node.demands:
+            node = nodes[node.args[0]]
+        constant = node.op if node and isinstance(node.op, Constant) else None
+        return constant and self.model.constants[constant.digest]
 
     def _draw(self, case: int) -> dict[str, np.ndarray]:
         """Every other case is within the domains of log, sqrt and asin."""
@@ -66,6 +86,8 @@ class Trial:
             domain, shape = self.types[label].domain, shape_at(self.types[label], self.sizes)
             if label[0] in "tg":
                 inputs[label] = np.zeros(shape, domain.dtype)
+            elif not domain.rounding and (table := self._table(label)) is not None:
+                inputs[label] = table.copy()
             elif domain.rounding and case % 2:
                 inputs[label] = np.asarray(self.random.uniform(0.1, 0.9, shape), domain.dtype)
             elif domain.dtype.kind in "iu" and not domain.size:
@@ -116,8 +138,8 @@ class Trial:
 
     def _differences(self, label: str, place: Place) -> tuple[np.ndarray, np.ndarray]:
         """A column of the Jacobian, and a bound on its error that a kink near by makes large."""
-        unit, x = self._roughness or _IN_DOUBLES, self.inputs[label]
-        x = x.astype(np.float64) if self._roughness is None else x
+        unit, x = self.unit, self.inputs[label]
+        x = x if self.opaque else x.astype(np.float64)
         step, ys, xs = 4 * unit**0.5 * max(abs(float(x[place])), 1), [], []
         for steps in (-2, -1, 0, 1, 2):
             (moved := x.copy())[place] = float(x[place]) + steps * step
@@ -154,7 +176,7 @@ class Trial:
 
     def _batches(self) -> bool:
         found, labels = self._value("b"), [label for label in self.inputs if label[0] == "b"]
-        share = (self._roughness or _IN_DOUBLES) ** 0.5 + 1e-5
+        share = self.unit**0.5 + 1e-5
         for member in sorted({place[0] for place in self._places("b", "i")}):
             want = self._value("y", {f"x{b[1:]}": self.inputs[b][member, ...] for b in labels})
             wrong = got = np.asarray(found[member])
@@ -195,11 +217,11 @@ class Trial:
 
     @cached_property
     def _agreements(self) -> int:
-        return sum(self._corpus())
+        return sum(islice(filter(None, self._corpus()), _CASES))
 
     def _corpus(self) -> Iterator[bool]:
         found = admitted_sizes(self.model.graph, np.random.default_rng(0))
-        for case, sizes in enumerate(islice(found, _CASES)):
+        for case, sizes in enumerate(islice(found, 8 * _CASES)):
             with suppress(InputError):  # a guard, or a kernel, may refuse these values
                 yield self._case(sizes, case, Answer(""))
 

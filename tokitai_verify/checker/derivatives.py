@@ -4,7 +4,7 @@ A `jvp` and a `vjp` are linear as written, so each is a matrix. Entry by entry, 
 Jacobian of the op's definition, and the `vjp`'s is the transpose of that.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial
 from itertools import pairwise
@@ -35,7 +35,7 @@ from tokitai_verify.checker.lemmas import Lemma
 from tokitai_verify.checker.obligation import require
 from tokitai_verify.errors import InputError
 from tokitai_verify.graph.graph import Graph, RuleUse, axes, sizes_of
-from tokitai_verify.graph.leaves import Constant, Input
+from tokitai_verify.graph.leaves import Constant, Input, Iota
 from tokitai_verify.graph.moves import Reshape
 from tokitai_verify.graph.op import Index, Operand, result_of, stretch
 
@@ -164,7 +164,7 @@ def _claims(use: RuleUse, facts: tuple[Expr, ...]) -> tuple[tuple[tuple[str, Cla
         return (), str(error)
 
 
-def _copies(source: Graph, use: RuleUse) -> Iterable[str]:
+def _copies(source: Graph, use: RuleUse) -> dict[str, str]:
     """The program holds the very nodes that the claims are about, on the same operands."""
     outputs, own = dict(use.graph.outputs), use.graph.by_name
     problem = f"the program does not hold what the {use.kind} of {use.name} made"
@@ -179,7 +179,7 @@ def _copies(source: Graph, use: RuleUse) -> Iterable[str]:
                 require(node.op == own[name].op, problem)
                 pending += zip(own[name].args, node.args, strict=True)
         require(copies[name] == copy, problem)
-    return copies.values()
+    return copies
 
 
 @dataclass(frozen=True)
@@ -187,6 +187,8 @@ class Stated:
     """One rule at one type, which may have many uses."""
 
     use: RuleUse
+    copies: Mapping[str, str]
+    """For its nodes, those of the program at its first use."""
     span: str
     sizes: frozenset[str]
     claims: tuple[tuple[str, Claim], ...]
@@ -204,9 +206,11 @@ def stated(source: Graph) -> list[Stated]:
         copies = _copies(source, use)
         if (alike := replace(use, places=())) not in found:
             named = frozenset[str]().union(*(sizes_of(n, use.graph.types) for n in use.graph.nodes))
-            lengths = (axis for name in copies for axis in source.types[name].shape if axis.parts)
+            # Each call guards every axis, and what counts along one must fit its integers.
+            ops = (source.by_name[name].op for name in copies.values())
+            lengths = (op.length for op in ops if isinstance(op, Iota) and op.length.parts)
             facts = (*source.size_facts, *(axis <= MAX_SIZE for axis in lengths))
             own = _claims(alike, tuple(dict.fromkeys(f for f in facts if f.free <= named)))
             span = source.by_name[dict(use.places)["y"]].span
-            found[alike] = Stated(alike, span, named, *own)
+            found[alike] = Stated(alike, copies, span, named, *own)
     return [*found.values()]

@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any, overload
 
 from tokitai_verify.algebra.domains import TensorType
+from tokitai_verify.algebra.shapes import Sizes
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.tensor import Builder, Tensor
 from tokitai_verify.graph.graph import Model
@@ -91,14 +92,22 @@ def program(function: Callable[..., Any] | None = None, /, **types: TensorType) 
         return partial(program, **types)
     if not callable(function):
         raise InputError(f"tv.program traces a function, not a {type(function).__name__}")
+    return Program(function, model_from(partial(called, function), _signature(function, types)))
+
+
+def model_from(
+    body: Callable[[dict[str, Tensor]], Any], types: Mapping[str, TensorType], sizes: Sizes = ()
+) -> Model:
+    """`sizes` are declared beside those that the types declare."""
     builder = Builder(lambda: _users_line(traceback.walk_stack(sys._getframe())))
-    inputs = {name: builder.input(name, type) for name, type in _signature(function, types).items()}
+    builder.sizes = {size.name: size for size in sizes}
+    inputs = {name: builder.input(name, type) for name, type in types.items()}
     outer = TRACING.set(builder)
     try:
-        result = called(function, inputs)
+        result = body(inputs)
     except InputError as error:
         place = _users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
         raise InputError(f"{place}: {error}").with_traceback(error.__traceback__) from None
     finally:
         TRACING.reset(outer)
-    return Program(function, builder.finish(labelled(result)))
+    return builder.finish(labelled(result))

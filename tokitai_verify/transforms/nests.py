@@ -7,22 +7,24 @@ from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.tensor import Tensor
 
 
+def _keys(nest: Any) -> list[Any] | None:
+    if isinstance(nest, Mapping):
+        return [*nest]
+    return [*range(len(nest))] if isinstance(nest, tuple | list) else None
+
+
 def mapped(change: Callable[..., Any], nest: Any, *others: Any) -> Any:
     """The same nest, of `change` at each leaf. The others are nested alike, or end sooner."""
-    if not isinstance(nest, Mapping | tuple | list):
+    keys = _keys(nest)
+    for own in map(_keys, others):
+        if own is not None and (keys is None or {*own} != {*keys}):
+            wanted = "a single value" if keys is None else f"one with {keys}"
+            raise InputError(f"a nest with the entries {own} does not fit {wanted}")
+    if keys is None:
         return change(nest, *others)
-    keys = [*nest] if isinstance(nest, Mapping) else range(len(nest))
-    for other in others:
-        if isinstance(other, Mapping | tuple | list):
-            own = other.keys() if isinstance(other, Mapping) else range(len(other))
-            if {*own} != {*keys}:
-                raise InputError(
-                    f"a nest with the entries {[*own]} does not fit one with {[*keys]}"
-                )
 
     def entry(key: Any) -> Any:
-        parts = (o[key] if isinstance(o, Mapping | tuple | list) else o for o in others)
-        return mapped(change, nest[key], *parts)
+        return mapped(change, nest[key], *(o if _keys(o) is None else o[key] for o in others))
 
     if isinstance(nest, Mapping):
         return {key: entry(key) for key in keys}

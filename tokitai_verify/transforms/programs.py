@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tokitai_verify.algebra.domains import TensorType
-from tokitai_verify.algebra.expr import ZERO, unused
+from tokitai_verify.algebra.expr import ZERO, equal, unused
 from tokitai_verify.algebra.shapes import Size, parse_shape
+from tokitai_verify.algebra.text import text
 from tokitai_verify.algebra.viewed import Viewed, underlying
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.lengths import position
 from tokitai_verify.frontend.programs import model_of
-from tokitai_verify.frontend.tensor import Builder, Tensor
-from tokitai_verify.frontend.tracer import TRACING, Program, called, labelled
-from tokitai_verify.graph.moves import Pad, Slice
+from tokitai_verify.frontend.tensor import Tensor
+from tokitai_verify.frontend.tracer import Program, called, labelled, model_from
+from tokitai_verify.graph.moves import Slice
+from tokitai_verify.graph.staged import Require
 from tokitai_verify.transforms import functions
 from tokitai_verify.transforms.sites import is_real
 from tokitai_verify.transforms.splicing import operand_of, splice
@@ -77,16 +80,10 @@ class _Source:
             results = body(self.called, inputs)
             return results["output"] if [*results] == ["output"] else results
 
-        builder = Builder(lambda: "the transform")
-        builder.sizes = {size.name: size for size in (*self.graph.sizes, *sizes)}
-        inputs = {label: builder.input(label, type) for label, type in types.items()}
-        outer = TRACING.set(builder)
-        try:
-            # The rules of a user's op are in no model, so a program that has some is traced again.
-            outputs = body(self.called if self.model.marks else self.replayed, inputs)
-        finally:
-            TRACING.reset(outer)
-        return Program(function, builder.finish(outputs))
+        # The rules of a user's op are in no model, so a program that has some is traced again.
+        call = self.called if self.model.marks else self.replayed
+        known = (*self.graph.given_sizes, *sizes)
+        return Program(function, model_from(partial(body, call), types, known))
 
 
 def as_function(f: Any) -> Callable[..., Any]:
@@ -145,11 +142,12 @@ def jvp(program: Any, wrt: Any) -> Program:
     return source.transformed(source.inputs | types, body)
 
 
-def _fitted(g: Tensor, y: Tensor) -> Tensor:
+def _fitted(g: Tensor, y: Tensor, label: str) -> Tensor:
     """An input's axis is a size alone, so one such as `N + 1` is a new size, guarded to be that."""
     for axis, (own, wanted) in enumerate(zip(g._type.shape, y._type.shape, strict=False)):
         if own != wanted:
-            g._apply(Pad(axis, ZERO, g._builder.normal(wanted - own), "constant"), g, 0)
+            complaint = f"axis {axis} of the cotangent of {label} must have length {text(wanted)}"
+            g._builder.add(Require(equal(own, wanted), complaint))
             g = g._apply(Slice(axis, ZERO, 1, wanted), g)
     return g
 
@@ -169,7 +167,9 @@ def vjp(program: Any, wrt: Any) -> Program:
     def body(call: Call, inputs: Named) -> Named:
         own = {label: inputs[label] for label in names}
         outputs, pull_back = functions.vjp(lambda own: call(inputs | own), [own])
-        seeds = {label: _fitted(inputs[name], outputs[label]) for label, name in given.items()}
+        seeds = {
+            label: _fitted(inputs[name], outputs[label], label) for label, name in given.items()
+        }
         (grads,) = pull_back(dict.fromkeys(outputs) | seeds)
         return {**outputs, **{names[label]: x for label, x in grads.items()}}
 

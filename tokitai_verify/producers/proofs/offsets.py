@@ -25,8 +25,10 @@ from tokitai_verify.producers.proofs.terms import outside
 _NAMES = ("row", "width", "column", "other", "another")
 _row, _width, _column, _other, _another = map(Var, _NAMES)
 _offset, _fits = _row * _width + _column, within(_column, _width)
-_DIGITS = Lemma(
-    _fits, equal(_other // _width, _row) & equal(_other % _width, _column), equal(_other, _offset)
+_digits = equal(_other // _width, _row) & equal(_other % _width, _column)
+_DIGITS = (
+    Lemma(_fits & _digits, _other, _offset),
+    Lemma(_fits & equal(_other, _offset), _digits, TRUE),
 )
 _INSIDE = Lemma(_fits & within(_row, _other), within(_offset, _other * _width), TRUE)
 _UNIQUE = Lemma(
@@ -37,7 +39,7 @@ _UNIQUE = Lemma(
 
 
 def _cited(session: Session, lemma: Lemma, *values: Expr) -> list[Cite]:
-    number = session.shown(lemma)
+    number = session.shown(lemma, needed=True)
     return [] if number is None else [Cite(number, tuple(zip(_NAMES, values, strict=False)), False)]
 
 
@@ -84,7 +86,7 @@ class Solution:
         """That no other counter has these digits, and what the step is at this one."""
         if not self.merges or self.place is None:
             return []
-        cites = [cite for each in self.merges for cite in _cited(session, _DIGITS, *each)]
+        cites = [c for way in _DIGITS for each in self.merges for c in _cited(session, way, *each)]
         when = all_of([equal(self.k, self.place), *self.conditions])
         same = session.cited(Lemma(when, step, self.at_place(step), tuple(cites)), rewrites=False)
         return [*cites, *filter(None, [same])]

@@ -25,7 +25,7 @@ from tokitai_verify.transforms.rules.common import (
 )
 from tokitai_verify.transforms.sites import Given
 
-_FEW = 8
+_FEW = 4
 """Up to this many indices on an axis, comparing each with every place is faster than a scatter."""
 
 
