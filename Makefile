@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test demo lint benchmark sparse gpu kernels mutation networks equivalence rules pairs nodes record elementary tutorial training
+.PHONY: test demo lint benchmark sparse gpu kernels mutation networks equivalence rules gradients pairs nodes record elementary tutorial training
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --maxprocesses 8
@@ -66,6 +66,11 @@ training: .venv/dev
 # The catalogue of rewrite rules, each from an empty cache. It writes artifacts/rules.json.
 rules: .venv/dev
 	$(BIN)/python artifacts/rules.py
+
+# Every derivative beside PyTorch's. It writes artifacts/gradients.json and tests/data/gradients.npz.
+gradients: .venv/dev
+	$(BIN)/pip install --quiet torch
+	$(BIN)/python artifacts/gradients.py
 
 # Generated pairs of programs: none may be both proved and seen to differ.
 pairs: .venv/dev

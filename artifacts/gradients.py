@@ -17,6 +17,7 @@ import torch
 
 import tokitai_verify as tv
 from tokitai_verify.algebra.types import MACHINE, TESTS
+from tokitai_verify.checker.derivatives import stated
 from tokitai_verify.frontend import library
 from tokitai_verify.frontend.programs import model_of
 from tokitai_verify.graph.pointwise import FUNCTIONS
@@ -62,8 +63,8 @@ def by_torch(name):
 
 def proved(program):
     """The number of claims on its rules, each of which must have a proof."""
-    proofs = proofs_for(model_of(program), Effort())
-    assert all(proofs), "a rule has no proof"
+    proofs = proofs_for(model := model_of(program), Effort())
+    assert all(proofs) and not any(rule.obstacle for rule in stated(model.graph)), "no proof"
     return len(proofs)
 
 
@@ -77,9 +78,12 @@ def compared(name):
             pair = (cases.flattened({k: side[k] for k in labels}) for side in (ours, theirs))
             row[kind] = cases.distance(*pair)
     backwards = tv.vjp(cases.program_of(name, symbolic=True))
-    claims = proved(tv.jvp(backwards))
-    if name not in cases.UNBATCHED:
-        claims += proved(tv.vmap(backwards))
+    mapped = [
+        label for label in model_of(backwards).graph.inputs if label != cases.SHARED.get(name)
+    ]
+    claims = proved(tv.jvp(backwards)) + proved(
+        tv.vmap(backwards, in_axes=dict.fromkeys(mapped, 0))
+    )
     worst = cases.distance(*map(cases.flattened, (ours, theirs)))
     return row | {"claims": claims, "agrees": bool(worst <= cases.tolerance(name))}, theirs
 
@@ -88,7 +92,7 @@ def missing():
     """The ops with a derivative, and the functions of the library, that no case has."""
     called = set()
     sys.setprofile(lambda frame, event, _: called.add(frame.f_code) if event == "call" else None)
-    graphs = [model_of(cases.program_of(name)).graph for name in cases.CASES]
+    graphs = [model_of(tv.vjp(cases.program_of(name))).graph for name in cases.CASES]
     sys.setprofile(None)
     ops = {node.op for graph in graphs for node in graph.live}
     seen = {type(op).__name__.lower() for op in ops} | {getattr(op, "name", "") for op in ops}

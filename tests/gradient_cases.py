@@ -237,6 +237,13 @@ CASES = {
         lambda t, x: x.tanh() * F(t).pad(x, (0, 0, 1, 0))[:-1],
         (normal(7, 2),),
     ),
+    "sparse_matmul": (
+        lambda values, x: tv.sparse_matmul(values, [2, 0, 1, 2, 2], [0, 2, 2, 5], x),
+        lambda t, values, x: (
+            t.zeros(9).index_add(0, t.tensor([2, 0, 7, 8, 8]), values).view(3, 3) @ x
+        ),
+        (ROW, normal(3, 2)),
+    ),
     "leaky_relu": functional("leaky_relu", X),
     "gelu": functional("gelu", X),
     "gelu, tanh": (lambda x: tv.gelu(x, True), lambda t, x: F(t).gelu(x, approximate="tanh"), (X,)),
@@ -298,8 +305,8 @@ EDGES = {
     "softmax of a mask": (*CASES["softmax"][:2], (given([[1, -math.inf, 2], [1e4, 0, -1e4]]),)),
 }
 """Where finite differences say nothing."""
-UNBATCHED = ("nonzero",)
-"""A size that depends on data has no batch."""
+SHARED = {"nonzero": "x0", "sparse_matmul": "x0"}
+"""The arguments that can have no batch: a size depends on one, and the other is a sparse matrix."""
 
 
 def arguments(name):

@@ -36,12 +36,13 @@ def _vjp(op: SparseProduct, args: Args, out: Tensor, g: Tensor) -> Given:
     ]
 
 
-def _vmap(op: SparseProduct, args: Args, batched: Batched) -> Tensor:
+def _vmap(op: SparseProduct | Spread, args: Args, batched: Batched) -> Tensor:
     """The members' columns lie side by side."""
-    *matrix, x = args
-    if any(batched[:3]):
+    dense = 0 if isinstance(op, Spread) else 3
+    if any(own for n, own in enumerate(batched) if n != dense):
         raise InputError("a batch of sparse products must share one matrix")
-    found = applied(op, *matrix, x.transpose(1, 2, 0, 3).flatten(2))
+    x = args[dense]
+    found = applied(op, *args[:dense], x.transpose(1, 2, 0, 3).flatten(2), *args[dense + 1 :])
     return found.reshape(*found.shape[:2], x.shape[0], x.shape[3]).transpose(2, 0, 1, 3)
 
 
@@ -53,4 +54,4 @@ def _spread_vjp(op: Spread, args: Args, out: Tensor, g: Tensor) -> Given:
 
 
 REGISTRY.teach(SparseProduct, jvp=_jvp, vjp=_vjp, vmap=_vmap)
-REGISTRY.teach(Spread, jvp=linear, vjp=_spread_vjp)
+REGISTRY.teach(Spread, jvp=linear, vjp=_spread_vjp, vmap=_vmap)
