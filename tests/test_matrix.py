@@ -192,6 +192,8 @@ def damaged(name, value):
         (lambda: entries().as_("cover", cover=[[0, 1]]), "tv.Cover"),
         (lambda: entries().parts(), "has no parts"),
         (lambda: entries() @ np.ones(3), r"shapes \[2, 2\] and \[3\]"),
+        (lambda: tv.program(lambda x: entries() @ x, x=tv.f64["N"]), r"\[2, 2\] and \[N\]"),
+        (lambda: tv.program(lambda x: x @ entries().to_scipy(), x=tv.f64[2]), "use tv.Matrix"),
         (lambda: entries() @ np.ones(2, "f4"), "must hold float64"),
         (lambda: entries() + entries(shape=(2, 3)), "cannot add"),
         (lambda: entries() @ entries(values=1), "in i64, not in f64"),

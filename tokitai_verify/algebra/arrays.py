@@ -22,6 +22,8 @@ def as_array(values: Any, what: str) -> np.ndarray:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{what} is not an array: {error}") from error
+    if not array.ndim and is_scipy(values):
+        raise InputError(f"{what} is a SciPy sparse matrix; use tv.Matrix, or .toarray()")
     if array.dtype.kind == "f" and isinstance(values, list | tuple) and array.size:
         # NumPy rounds a list of integers that fit no single integer dtype.
         whole = np.array(values, object)

@@ -250,7 +250,7 @@ class Matrix:
         form, axis = (
             (self._form.transposed, x.ndim - 1) if left else (self._form, max(x.ndim - 2, 0))
         )
-        if not x.ndim or x.shape[axis] != form.shape[1]:
+        if not (x.ndim and isinstance(length := x.shape[axis], int) and length == form.shape[1]):
             shapes = [str(list(each.shape)) for each in (self, x)][:: -1 if left else 1]
             raise InputError(f"cannot multiply shapes {' and '.join(shapes)}")
         others = [n for n in range(x.ndim) if n != axis]
