@@ -326,6 +326,20 @@ def test_an_opaque_op_runs_only_with_leave_and_says_so(tmp_path):
     assert not [*tmp_path.iterdir()]
 
 
+def test_explain_shows_the_fusion_that_an_opaque_op_cost():
+    op = opaque(np.sort)
+    said = str(tv.compile(traced(lambda x: -op(-x), x="N"), allow_unproved=True).explain({"N": 10}))
+    assert "fuse with neg" in said
+    assert "opaque<test.opaque> is a boundary, so a f32[N] is stored and read: " in said
+
+
+def test_the_cross_check_compares_only_what_rests_on_exact_operands():
+    op = opaque(np.sort, reference=lambda x: np.sort(x))
+    program = traced(lambda x: (op(x), op(x * 0.1)), x="N")
+    (plan := tv.compile(program, mode="reference", allow_unproved=True))(X)
+    assert plan.ledger.runs[0]["cross_check"].items() >= {"compared": 5, "undecided": 5}.items()
+
+
 def test_a_file_cannot_name_an_opaque_op(tmp_path):
     plan = tv.compile(traced(lambda x: -x, x="N"), target="reference")
     plan._model = traced(lambda x: opaque(np.negative)(x), x="N")._model
@@ -399,6 +413,11 @@ def test_a_kernel_cannot_reach_its_callers_memory():
     assert_same_bits(given, X)
 
 
+def test_an_opaque_op_may_name_a_p_adic_domain():
+    flip = tv.opaque("test.flip", kernels={"cpu": np.flip})(lambda x: (tv.Zp(5, 3), x.shape))
+    assert unproved(flip, tv.Zp(5, 3))([1, 2, 124]).tolist() == [124, 2, 1]
+
+
 def test_complex_values_cross_the_boundary():
     fft = opaque(np.fft.fft, reference=lambda z: np.fft.ifft(z.conj()).conj() * len(z))
     z = (X + 1j * X[::-1]).astype("c8")
@@ -417,6 +436,8 @@ def test_equiv_takes_an_opaque_op_for_an_unknown_function():
     assert verdict(lambda x: op(x), lambda x: op(x[::-1])) == "unknown"
     assert verdict(lambda x: x + 0, lambda x: x + op(x) * 0) == "unknown"
     assert verdict(lambda x: op(x), lambda x: x + 0, tv.f32) == "refuted"
+    # Twice the largest f32 is a real number, and no operand that the kernel could be given.
+    assert verdict(lambda x: op(x * 2), lambda x: op(x) * 2, tv.f32) == "unknown"
 
 
 def test_the_command_line_calls_it_unknown(tmp_path, monkeypatch, capsys):

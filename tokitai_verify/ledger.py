@@ -55,7 +55,7 @@ class Entry:
     seconds: float
     """How long the proof took when it was made."""
     cached: bool = False
-    statement: _OnUse = _OnUse()  # noqa: RUF009 (it is a descriptor, whose default is None)
+    statement: _OnUse = _OnUse()
     """The SMT-LIB or Lean text, kept in the `audited` mode and above."""
 
 

@@ -84,7 +84,7 @@ def _show(facts: Facts) -> None:
     lines = {name: value for name, value in facts.items() if name not in hidden}
     if "obligations" in facts:
         rows, total = facts["obligations"], sum(row["count"] for row in facts["obligations"])
-        print(f"proved{':' * bool(total)} {facts['claim']}")
+        print(f"proved{' in part' * bool(facts['unproved'])}{':' * bool(total)} {facts['claim']}")
         for row in rows:
             print(f"  {row['kind']:<12}{row['count']:>5}  {row['prover']}")
         lines["cached"] = total and f"{facts['cached']} of {total} proofs"

@@ -121,7 +121,7 @@ class CustomOp(Registered):
         builder = xs[0]._builder
         match self._function(*xs, **attributes):
             case (Domain() as domain, shape):
-                domain[()]  # it refuses a domain that no program holds
+                domain = domain[()].domain  # as a program holds it, if one can
                 axes = tuple(builder.normal(axis_of(n)) for n in spread([shape]))
             case other:
                 raise InputError(f"its function returns a domain and a shape, not {other!r}")

@@ -1,6 +1,6 @@
 """The nodes of a user's op. They hold Python code, so no saved plan has one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -67,17 +67,17 @@ class Call:
         except Exception as error:
             raise InputError(f"{what} of the op {self.name} failed: {error!r}") from error
 
-    def _applied(self, what: str, function: Any, arrays: Any, domains: Sequence[Domain]) -> Any:
-        """The function gets copies, since it may keep them, and cannot write to them."""
-        own = [packed(np.array(x, _base(d).dtype), d) for x, d in zip(arrays, domains, strict=True)]
-        for array in own:
-            array.flags.writeable = False
-        return self.invoke(what, function, *own)
+    def held(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+        """Its operands in their dtypes, where an arithmetic of the reference has used doubles."""
+        return [np.asarray(x, _base(d).dtype) for x, d in zip(arrays, self.operands, strict=True)]
+
+    def _lent(self, arrays: Sequence[Any]) -> Iterator[np.ndarray]:
+        return map(_lent, self.held(arrays), self.operands)
 
     def run(self, backend: str, arrays: Sequence[Any], shape: tuple[int, ...]) -> np.ndarray:
         """A kernel's result, if it has the type that the rest of the plan was proved for."""
         what, domain = f"the {backend} kernel", self.result
-        result = self._applied(what, self.kernel(backend), arrays, self.operands)
+        result = self.invoke(what, self.kernel(backend), *self._lent(arrays))
         shape = self.seen_shape(shape, domain)
         problem = f"{what} of the op {self.name} must give {domain}{list(shape)}, and gives"
         if not isinstance(result, np.ndarray | np.generic):
@@ -91,9 +91,16 @@ class Call:
         return unpacked(result, domain)  # type: ignore[no-any-return]
 
     def check_invariant(self, span: str, result: Any, arrays: Sequence[Any]) -> None:
-        invariant, domains = self.definition._invariant, (self.result, *self.operands)
-        if not np.all(self._applied("the invariant", invariant, (result, *arrays), domains)):
+        given = (_lent(result, self.result), *self._lent(arrays))
+        if not np.all(self.invoke("the invariant", self.definition._invariant, *given)):
             raise RefutedError(f"{span}: a result of the op {self.name} breaks its invariant")
+
+
+def _lent(array: np.ndarray, domain: Domain) -> Any:
+    """A copy, since a user's function may keep it, and one that it cannot write by mistake."""
+    copy = packed(np.array(array, order="C"), domain)
+    copy.flags.writeable = False
+    return copy
 
 
 def _base(domain: Domain) -> Domain:
@@ -168,11 +175,7 @@ class Opaque(Op):
         return not_negative(self.shape)
 
     def reference(self, numbers: Any, args: Sequence[Any], shape: tuple[int, ...]) -> Any:
-        def run(*arrays: Any) -> tuple[np.ndarray, float]:
-            result = self.call.run("reference", arrays, shape)
-            return result, self.call.tolerance(result)
-
-        return numbers.of(domain_named(self.domain)).opaque(run, args, shape)
+        return numbers.of(domain_named(self.domain)).opaque(self.call, args, shape)
 
     def __str__(self) -> str:
         return f"opaque<{self.call.name}>"

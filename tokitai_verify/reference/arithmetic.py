@@ -9,6 +9,7 @@ import numpy as np
 
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.exact import Extension, Semiring
+from tokitai_verify.graph.custom import Call
 from tokitai_verify.reference import operators
 
 _BLOCK = 2**14
@@ -44,9 +45,8 @@ class Wrapping:
         """`x`, whose elements hang on `indices`. `spread` takes a mask of those to one of `x`."""
         return x
 
-    def opaque(self, run: Callable[..., Any], args: Sequence[Any], shape: tuple[int, ...]) -> Any:
-        """`run` takes plain arrays, and gives a result and how far a kernel's may lie from it."""
-        return self.given(run(*args)[0])
+    def opaque(self, call: Call, args: Sequence[Any], shape: tuple[int, ...]) -> Any:
+        return self.given(call.run("reference", args, shape))
 
     def mirrored(self, x: Any) -> Any:
         """With the order of the values reversed."""

@@ -15,6 +15,7 @@ from tokitai_verify.algebra.domains import Domain, bool_, i64
 from tokitai_verify.algebra.expr import App, Const, Expr, Var
 from tokitai_verify.algebra.laws import dot_error
 from tokitai_verify.algebra.types import ELEMENTARY, ROUNDINGS, TESTS, float_limits
+from tokitai_verify.graph.custom import Call
 from tokitai_verify.reference import intervals
 from tokitai_verify.reference.arithmetic import exact_arithmetic
 from tokitai_verify.reference.intervals import Interval
@@ -211,14 +212,13 @@ class Enclosing:
         value = np.where(spread(doubt), np.nan, x.value) if x.domain.rounding else x.value
         return replace(x, value=value, magnitude=np.where(spread(doubt), np.inf, x.magnitude))
 
-    def opaque(
-        self, run: Callable[..., Any], args: Sequence[Enclosure], shape: tuple[int, ...]
-    ) -> Enclosure:
+    def opaque(self, call: Call, args: Sequence[Enclosure], shape: tuple[int, ...]) -> Enclosure:
         """Nothing says how it magnifies an error, so it is known only where there is none."""
-        known = not any(arg.tolerance().any() for arg in args)
-        result, slack = run(*(x.value for x in args)) if known else (np.zeros(shape), np.nan)
+        result, slack = np.zeros(shape, self.domain.dtype), np.nan
+        if known := not any(arg.tolerance().any() for arg in args):
+            slack = call.tolerance(result := call.run("reference", [x.value for x in args], shape))
         if not self.domain.rounding:
-            return _discrete(self.domain, result.astype(self.domain.dtype), not known)
+            return _discrete(self.domain, result, not known)
         return _between(self.domain, (result.astype("f8") - slack, result.astype("f8") + slack))
 
     def mirrored(self, x: Enclosure) -> Enclosure:

@@ -12,6 +12,7 @@ import numpy as np
 
 from tokitai_verify.algebra.domains import Domain, bool_
 from tokitai_verify.algebra.types import ELEMENTARY, ROUNDINGS, TESTS
+from tokitai_verify.graph.custom import Call
 from tokitai_verify.reference import intervals, operators
 from tokitai_verify.reference.arithmetic import exact_arithmetic
 from tokitai_verify.reference.intervals import Interval, corners, has_sign, is_point
@@ -129,16 +130,15 @@ class Reals:
     def plain(self, x: Bounds) -> Any:
         return x.low
 
-    def opaque(
-        self, run: Callable[..., Any], args: Sequence[Bounds], shape: tuple[int, ...]
-    ) -> Bounds:
-        """It is known only at points."""
-        if any((x.state != DEFINED).any() or (x.low != x.high).any() for x in args):
-            return replace(
-                self.given(np.zeros(shape, self.domain.dtype)), state=np.full(shape, DOUBTFUL)
-            )
-        result, slack = run(*(x.low for x in args))
-        return around(result.astype("f8"), slack) if self.domain.rounding else self.given(result)
+    def opaque(self, call: Call, args: Sequence[Bounds], shape: tuple[int, ...]) -> Bounds:
+        """It is known only at the points that its operands' dtypes hold."""
+        held = call.held([x.low for x in args])
+        pairs = zip(args, held, strict=True)
+        if any(((x.state != DEFINED) | (x.low != own) | (x.high != own)).any() for x, own in pairs):
+            zeros = self.given(np.zeros(shape, self.domain.dtype))
+            return replace(zeros, state=np.full(shape, DOUBTFUL))
+        found = self.given(result := call.run("reference", held, shape))
+        return around(found.low, call.tolerance(result)) if self.domain.rounding else found
 
     def placed_by(self, x: Bounds, indices: Bounds, spread: Callable[[Any], Any]) -> Bounds:
         lost = spread(np.asarray(indices.state != DEFINED))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from itertools import islice
 from numbers import Integral
@@ -65,22 +66,20 @@ class _Index(Tensor):
         return _arithmetic("__floordiv__", self._quotient)(self, other)
 
     def __mod__(self, other: Any) -> Tensor:
-        return _arithmetic("__mod__", lambda own, by: (own + by * self._turns(by)) % by)(
-            self, other
-        )
+        return _arithmetic("__mod__", lambda _, by: self._raised(by)[0] % by)(self, other)
 
-    def _quotient(self, own: Expr, by: Expr) -> Expr:
-        return (own + by * (turns := self._turns(by))) // by - turns
+    def _quotient(self, _: Expr, by: Expr) -> Expr:
+        dividend, turns = self._raised(by)
+        return dividend // by - turns
 
-    def _turns(self, by: Expr) -> int:
-        """How many divisors to add so that nothing negative is divided, which C does otherwise."""
-        try:
+    def _raised(self, by: Expr) -> tuple[Expr, int]:
+        """Plus so many divisors that it is not negative, for C would round that the other way."""
+        with suppress(InputError):  # what is no subscript may yet serve as a value
             low, _ = span(self._place, self._over, [])
-        except InputError:
-            return 0  # it may yet serve as a value
-        if isinstance(low, Const) and isinstance(by, Const) and by.value > 0:
-            return max(0, -(low.value // by.value))
-        return 0
+            if isinstance(low, Const) and isinstance(by, Const) and low.value < 0 < by.value:
+                turns = -(low.value // by.value)
+                return self._place + turns * by.value, turns
+        return self._place, 0
 
     def __array__(self, *_: object, **__: object) -> Any:
         """So that it may index a NumPy array."""
