@@ -9,12 +9,14 @@ from support import assert_same_bits, traced
 
 import tokitai_verify as tv
 from tokitai_verify.checker import plan as checker
+from tokitai_verify.checker.arena import check_arena
 from tokitai_verify.checker.plan import derive
 from tokitai_verify.checker.proposal import Rewrite
 from tokitai_verify.graph.graph import Model, Node
 from tokitai_verify.graph.indexing import Bind
 from tokitai_verify.graph.leaves import Fill, Measure
 from tokitai_verify.reference.evaluate import cross_check
+from tokitai_verify.runtime import batch
 
 TABLE = np.array([5, 0, 7, 9, 0, 3], np.int64)
 
@@ -149,3 +151,18 @@ def test_what_is_guarded_of_a_size_is_assumed_only_once_it_is_bound(plan, monkey
     names = [node.name for node in derive(GRAPH, plan._proposal, "real").graph.nodes]
     assert {knows for _, knows in assumed} == {False, True}
     assert all(knows == (names.index(name) > names.index(BIND.name)) for name, knows in assumed)
+
+
+def test_an_arena_is_laid_out_again_only_when_the_values_outgrow_it_or_shrink_far(monkeypatch):
+    def doubled_sums(x):
+        kept = tv.take(x, tv.nonzero(x > 0)[0])
+        return (kept * 2).cumsum() + kept.cumsum()
+
+    plan, checked = tv.compile(tv.program(doubled_sums, x=tv.i64[400])), []
+    monkeypatch.setattr(batch, "check_arena", lambda *layout: checked.append(check_arena(*layout)))
+    laid_out = []
+    for count in (300, 290, 310, 305, 20, 400):
+        x, before = np.arange(count, count - 400, -1), len(checked)
+        np.testing.assert_array_equal(plan(x), 3 * x[:count].cumsum())
+        laid_out.append(len(checked) > before)
+    assert laid_out == [True, False, True, False, True, True]

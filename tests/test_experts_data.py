@@ -158,6 +158,7 @@ def test_rows_to_predict_match_by_name_or_else_by_order(written):
         return examples.x.tolist(), examples.y is not None and examples.y.tolist()
 
     assert predicted("note,b,kind,a\nhi,2,dog,1\nho,4,emu,3") == ([[1, 2], [3, 4]], [1, -1])
+    assert predicted("a,b,kind\n1,2,") == ([[1, 2]], False)
     assert predicted("1,2\n3,4") == ([[1, 2], [3, 4]], False)
     assert predicted("1,2,dog", "\n".join(ROWS)) == ([[1, 2]], [1])
     assert predicted("1,2,3,4", "\n".join(ROWS)) == ([[1, 2, 3, 4]], False)

@@ -4,9 +4,10 @@ import csv
 import io
 import json
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -95,37 +96,36 @@ def train(
         from tokitai_verify.experts.fitting import Fit, Settings
 
         path = checkpoint or Path(f"{data.stem}.tkp1")
-        check_destination(path, [".tkp1"], [data])
+        check_destination(path, [".tkp1", ".tkp"], [data])
         options = _options(target, threads, timeout, progress)
         settings = Settings(preset, batch_size, rate, weight_decay, held_out, seed)
         resumed = path if path.exists() and not (fresh or check) else None
-        fit = Fit(to_learn(data, table, label or (), ignore or (), task), settings, resumed)
-        facts = fit.facts(options)
+        examples = to_learn(data, table, label or (), ignore or (), task)
+        fit = Fit(examples, settings, options, resumed)
         if check:
-            facts |= ledger_facts(fit.proved(options))
+            facts = ledger_facts(fit.proved()) | fit.facts
         else:
             progress.stop()  # the trainer has a bar of its own
-            progress("proving the step", 0, 0)
-            trainer = fit.trainer(options)
-            facts |= ledger_facts(trainer.ledger) | {"checkpoint": str(path)}
+            trainer = fit.trainer()
+            facts = ledger_facts(trainer.ledger) | fit.facts | {"checkpoint": str(path)}
             facts |= fit.run(trainer, steps, path, save_every, show)
             if signal := facts["stopped_by"]:
                 facts["status"] = 128 + signal
             else:
-                facts["held_out"] = fit.score(trainer, options)
+                facts["held_out"] = fit.score(trainer)
         del facts["rewrites"]
         return facts | {"said": _summary(facts)}
 
     return report(command, as_json)
 
 
-def _as_csv(answers: Facts, names: Any) -> str:
+def _as_csv(answers: Facts, names: Sequence[str]) -> str:
     if "labels" in answers:
         heading = [names[0], "probability"]
         rows = zip(answers["labels"], map(max, answers["probabilities"]), strict=True)
     else:
         rows = answers["values"]
-        heading = names if len(names) == len(rows[0]) else [f"y{n}" for n in range(len(rows[0]))]
+        heading = [*names] if len(names) == len(rows[0]) else [f"y{n}" for n in range(len(rows[0]))]
     cells = ([f"{x:.9g}" if isinstance(x, float) else x for x in row] for row in rows)
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows([heading, *cells])
     return text.getvalue()
@@ -156,7 +156,7 @@ def infer(
         answers = predictor.answers(outputs := predictor(examples.x))
         facts = ledger_facts(predictor.plan.ledger) | {"rows": len(outputs)}
         facts["score"] = None if examples.y is None else predictor.score(outputs, examples.y)
-        text = _as_csv(answers, schema.labels)
+        text = _as_csv(answers, schema.labels if schema.named else ["label"])
         if output:
             with atomic_file(output) as file:
                 file.write(text.encode())

@@ -207,6 +207,8 @@ def to_predict(path: Path, table: str | None, ignore: Sequence[str], schema: Sch
     labels = schema.labels if names >= {*schema.labels} else []
     if by_name and (lacking := [name for name in schema.features if name not in names]):
         raise InputError(f"{path} lacks columns that the model reads: {listed(lacking)}")
+    if by_name and all(_is_missing(_text(x)) for name in labels for x in source.columns[name]):
+        labels = []
     if by_name or names == {*schema.features, *labels}:
         return _examples(source, schema, schema.features, labels)
     # Without a heading, a column has the label's number only in a file of the same columns.

@@ -24,7 +24,7 @@ from tokitai_verify.plan import Options
 from tokitai_verify.runtime import memory
 from tokitai_verify.runtime.gpu.device import open_gpu
 from tokitai_verify.storage import digest
-from tokitai_verify.training import AdamW, Trainer
+from tokitai_verify.training import AdamW, Checkpoint, System, Trainer
 from tokitai_verify.training.progress import Batches, Progress
 from tokitai_verify.training.step import traced
 from tokitai_verify.training.values import amount, whole
@@ -68,35 +68,35 @@ def _gib(size: int) -> str:
 class Fit:
     """Making one allocates no parameter. With `resumed`, the run goes on from that file."""
 
-    def __init__(self, examples: Examples, settings: Settings, resumed: Path | None) -> None:
+    def __init__(
+        self, examples: Examples, settings: Settings, options: Options, resumed: Path | None
+    ) -> None:
         assert examples.y is not None
-        x, y, schema, self.settings = examples.x, examples.y, examples.schema, settings
+        self.settings, self.options, self.resumed = settings, options, resumed
+        x, y, schema = examples.x, examples.y, examples.schema
+        run = {"data": digest(array_digest(x), array_digest(y), repr(schema)), **asdict(settings)}
         order = Progress(whole(settings.seed, "the seed")).generator("split").permutation(len(x))
         held = min(round(len(x) * amount(settings.held_out, "the held-out share", 1)), len(x) - 1)
-        self.held, (x, y) = (x[order[:held]], y[order[:held]]), (x[order[held:]], y[order[held:]])
-        self.rows, self.batch_size = len(x), min(whole(settings.batch_size, "a batch", 1), len(x))
-        read = digest(array_digest(examples.x), array_digest(examples.y), repr(schema))
-        outputs = None if schema.classes else Scaling.of(y)
-        run = {"data": read, **asdict(settings)}
+        self.held, self.taught = ((x[rows], y[rows]) for rows in np.split(order, [held]))
+        x, y = self.taught
+        self.batch_size = min(whole(settings.batch_size, "the batch size", 1), len(x))
         mixture = Mixture.preset(settings.preset, x.shape[1], len(schema.classes or y[0]))
-        self.card, self._saved = Card(mixture, schema, Scaling.of(x), outputs, run), None
-        if resumed:
-            self.card, self._saved = read_model(resumed)
-            self._check_same(resumed, run)
-        self.system = self.card.system(AdamW(settings.rate, weight_decay=settings.weight_decay))
-        y = self.card.outputs.applied(y) if self.card.outputs else y
-        self.data = {"x": self.card.inputs.applied(x), "y": y}
+        self.card = Card(
+            mixture, schema, Scaling.of(x), None if schema.classes else Scaling.of(y), run
+        )
+        self.device = device_for(options.target)
 
-    def _check_same(self, path: Path, run: Facts) -> None:
-        for name, ours in run.items():
-            if (theirs := self.card.run.get(name)) != ours:
-                how = f"with --{name.replace('_', '-')} {theirs}, not {ours}"
-                raise InputError(
-                    f"{path} was trained {'on other data' if name == 'data' else how}; give "
-                    "--fresh to replace it, or another --checkpoint"
-                )
+    @property
+    def system(self) -> System:
+        return self.card.system(AdamW(self.settings.rate, weight_decay=self.settings.weight_decay))
 
-    def memory(self, on_gpu: bool) -> dict[str, int]:
+    @property
+    def data(self) -> dict[str, np.ndarray]:
+        (x, y), card = self.taught, self.card
+        return {"x": card.inputs.applied(x), "y": card.outputs.applied(y) if card.outputs else y}
+
+    @property
+    def memory(self) -> dict[str, int]:
         """In bytes. The host also holds a checkpoint that it resumes, or a copy of the weights.
 
         A GPU holds the old state and the new one at once.
@@ -105,10 +105,11 @@ class Fit:
         rows = self.batch_size * (CHOSEN if mixture.routes(self.batch_size) else EXPERTS)
         state = own["parameters"] + own["learner_state"]
         step = own["gradients"] + 4 * _VALUES_OF_A_LAYER * rows * sum(mixture.widths)
-        host = state + max(state * bool(self._saved), own["parameters"] if on_gpu else step)
-        return {"host": host} | ({"device": 2 * state + step} if on_gpu else {})
+        host = state + max(state * bool(self.resumed), own["parameters"] if self.device else step)
+        return {"host": host} | ({"device": 2 * state + step} if self.device else {})
 
-    def facts(self, options: Options) -> Facts:
+    @property
+    def facts(self) -> Facts:
         schema = self.card.schema
         return {
             "preset": self.settings.preset,
@@ -117,26 +118,43 @@ class Fit:
             "label": [*schema.labels],
             "task": "classification" if schema.classes else "regression",
             "outputs": self.card.mixture.outputs,
-            "rows": {"training": self.rows, "held_out": len(self.held[0])},
-            "memory": self.memory(bool(device_for(options.target))),
+            "rows": {"training": len(self.taught[0]), "held_out": len(self.held[0])},
+            "memory": self.memory,
         }
 
-    def proved(self, options: Options) -> Ledger:
+    def proved(self) -> Ledger:
         types = Batches(self.data, self.batch_size, True).types
-        return proved(traced(self.system, self.card.mixture.loss, types), options).ledger
+        return proved(traced(self.system, self.card.mixture.loss, types), self.options).ledger
 
-    def trainer(self, options: Options) -> Trainer:
-        room, places = {"host": memory.installed()}, {"host": "this machine"}
-        if device := device_for(options.target):
-            with (gpu := open_gpu(device.name)).in_use():
-                room["device"], places["device"] = gpu.driver.free_bytes(), gpu.driver.name
-        for place, needed in self.memory(bool(device)).items():
-            if needed > room[place]:
+    def _require_memory(self) -> None:
+        places = {"host": ("this machine", memory.installed())}
+        if self.device:
+            with (gpu := open_gpu(self.device.name)).in_use():
+                places["device"] = gpu.driver.name, gpu.driver.free_bytes()
+        for place, (name, room) in places.items():
+            if (needed := self.memory[place]) > room:
                 raise InputError(
                     f"the preset {self.settings.preset} has {self.system.size:,} parameters, and "
-                    f"at this batch size needs {_gib(needed)} on {places[place]}, which has "
-                    f"{_gib(room[place])}"
+                    f"at this batch size needs {_gib(needed)} on {name}, which has {_gib(room)}"
                 )
+
+    def _saved(self, path: Path) -> Checkpoint:
+        """Its card takes the place of ours, whose scalings another machine may round otherwise."""
+        card, checkpoint = read_model(path)
+        for name, ours in self.card.run.items():
+            if (theirs := card.run.get(name)) != ours:
+                how = f"with --{name.replace('_', '-')} {theirs}, not {ours}"
+                raise InputError(
+                    f"{path} was trained {'on other data' if name == 'data' else how}; give "
+                    "--fresh to replace it, or another --checkpoint"
+                )
+        self.card = card
+        return checkpoint
+
+    def trainer(self) -> Trainer:
+        self._require_memory()
+        saved, options = self.resumed and self._saved(self.resumed), self.options
+        options.effort.progress("proving the step", 0, 0)
         trainer = Trainer(
             self.system,
             self.card.mixture.loss,
@@ -147,8 +165,7 @@ class Fit:
             threads=options.threads,
             timeout=options.effort.timeout,
         )
-        if saved := self._saved:
-            self._saved = None
+        if saved:
             trainer.resume(saved)
         return trainer
 
@@ -187,9 +204,9 @@ class Fit:
                     show(standing())
         return standing() | {"resumed_at": first, "stopped_by": stopped_by}
 
-    def score(self, trainer: Trainer, options: Options) -> Facts | None:
+    def score(self, trainer: Trainer) -> Facts | None:
         x, y = self.held
         if not len(x):
             return None
-        predictor = Predictor(self.card, trainer.parameters, options)
+        predictor = Predictor(self.card, trainer.parameters, self.options)
         return predictor.score(predictor(x), y)

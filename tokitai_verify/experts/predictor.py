@@ -107,7 +107,8 @@ class Predictor:
         """Each row's probability of each class, or its values."""
         card = self.card
         if x.shape[1] != (inputs := card.mixture.inputs):
-            raise InputError(f"the model takes {inputs} numbers in a row, not {x.shape[1]}")
+            advice = "; --ignore leaves a column out" * (x.shape[1] > inputs)
+            raise InputError(f"the model takes {inputs} numbers a row, not {x.shape[1]}{advice}")
         parts = (card.inputs.applied(x[n : n + _MOST_ROWS]) for n in range(0, len(x), _MOST_ROWS))
         found = np.concatenate([self._carried.run({"x": part})["output"] for part in parts])
         found = card.outputs.undone(found) if card.outputs else found

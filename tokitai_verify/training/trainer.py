@@ -13,7 +13,7 @@ import numpy as np
 from tokitai_verify.algebra.arrays import array_digest
 from tokitai_verify.carried import Carried
 from tokitai_verify.compiling import compile
-from tokitai_verify.errors import InputError, TokitaiError
+from tokitai_verify.errors import InputError, TokitaiError, ToolchainError
 from tokitai_verify.ledger import Ledger
 from tokitai_verify.runtime.memory import address, block, installed
 from tokitai_verify.training import coverage
@@ -186,8 +186,9 @@ class Trainer:
         self._whole = False
         try:
             results = self._carried.run(inputs)
-        except TokitaiError:  # the guards come before any write
-            self._whole = True
+        except TokitaiError as error:
+            # The guards come before any write, but any launch may find the machine wanting.
+            self._whole = not isinstance(error, ToolchainError)
             raise
         self._progress, self._whole = after, True
         return {k.removeprefix(METRIC): x if x.ndim else x.item() for k, x in results.items()}
