@@ -125,6 +125,8 @@ if TYPE_CHECKING:
     from tokitai_verify.frontend.custom import CustomOp, op, opaque
     from tokitai_verify.frontend.library.sparse import sparse_matmul
     from tokitai_verify.frontend.library.staging import stage
+    from tokitai_verify.sheaves.complexes import ChainComplex, ChainMap
+    from tokitai_verify.sheaves.sheaf import Sheaf
     from tokitai_verify.sparse.matrix import Matrix
     from tokitai_verify.training.checkpoint import load_checkpoint, save_checkpoint
     from tokitai_verify.transforms import grad, jvp, stop_gradient, value_and_grad, vjp, vmap
@@ -148,6 +150,8 @@ _LAZY = {
     "frontend.custom": ("CustomOp", "op", "opaque"),
     "frontend.library.staging": ("stage",),
     "frontend.library.sparse": ("sparse_matmul",),
+    "sheaves.complexes": ("ChainComplex", "ChainMap"),
+    "sheaves.sheaf": ("Sheaf",),
     "sparse.matrix": ("Matrix",),
 }
 """These are imported on first use, so that a program does not wait for what it has no need of."""
@@ -158,6 +162,8 @@ __all__ = [
     "QQ",
     "ZZ",
     "Axis",
+    "ChainComplex",
+    "ChainMap",
     "Cover",
     "CustomOp",
     "Differential",
@@ -175,6 +181,7 @@ __all__ = [
     "RefutedError",
     "Rule",
     "RuleVerdict",
+    "Sheaf",
     "SingularError",
     "Size",
     "Space",

@@ -10,6 +10,7 @@ from tokitai_verify.diagnosis import explained
 from tokitai_verify.errors import TokitaiError, UnprovedError
 from tokitai_verify.graph.graph import Model
 from tokitai_verify.ledger import DISCHARGING, SIGNATURE, Entry, Ledger
+from tokitai_verify.provers.constants import check
 from tokitai_verify.provers.discharge import Counterexample, Effort, discharge, key_of, provers_of
 from tokitai_verify.storage import digest
 
@@ -69,6 +70,7 @@ def admit(
         except Counterexample as found:
             raise explain(found, model, derivation, numerics) from None
         _audit(obligations, entries)
+    entries += tuple(check(each, model.constants) for each in derivation.checks)
     ledger = Ledger(model.graph.digest, numerics, entries, derivation.steps)
     ledger = replace(ledger, device=derivation.device, degradations=derivation.degradations)
     return Admitted(model, derivation, ledger)

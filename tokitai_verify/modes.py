@@ -48,9 +48,9 @@ def _spelled(statement: Query | Statement) -> str:
 
 def with_statements(admitted: Admitted) -> Ledger:
     """The ledger with the full text of what each prover was asked."""
-    pairs = zip(admitted.ledger.entries, admitted.derivation.obligations, strict=True)
+    pairs = zip(admitted.ledger.entries, admitted.derivation.obligations, strict=False)
     entries = tuple(replace(entry, statement=partial(_spelled, o.statement)) for entry, o in pairs)
-    return replace(admitted.ledger, entries=entries)
+    return replace(admitted.ledger, entries=entries + admitted.ledger.entries[len(entries) :])
 
 
 def exported_proofs(admitted: Admitted) -> dict[str, str]:

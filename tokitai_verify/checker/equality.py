@@ -123,7 +123,6 @@ def contract_of(equation: Equation, domain: Domain, numerics: str) -> Contract |
 
 def _evidence(use: Use, type: str, numerics: str) -> Iterator[Obligation]:
     equation = EQUATIONS[use.equation]
-    require(not equation.checked, f"{equation.name} is used with no check of the constants")
     if equation.theorem:
         yield Obligation("theorem", equation.name, of_theorem(equation))
     if (laws := needed_laws(equation)) or equation.real:
@@ -210,7 +209,8 @@ def instantiate(use: Use) -> tuple[Expr, Expr, Expr]:
         return node
 
     def at_every_count(condition: Expr) -> Expr:
-        for name, extent in (each for each in equation.counters if each[0] in condition.free):
+        counters = equation.counters[::-1]  # an extent may name an earlier counter
+        for name, extent in (each for each in counters if each[0] in condition.free):
             if (values := short(extent)) is not None:
                 condition = all_of(substitute(condition, {name: n}) for n in values)
             else:
@@ -278,11 +278,13 @@ def equal_by(
     last: Expr,
     numerics: str,
     known: Callable[[Read], Expr] = lambda read: TRUE,
+    checks: bool = False,
 ) -> Iterator[Obligation]:
     """The obligations of `first = ... = last`, with one equation used at each link.
 
     It is claimed at each element `i0, i1, ...` of a shape, which may be empty without being
-    vacuous. `known` gives what may be assumed of an element that is read.
+    vacuous. `known` gives what may be assumed of an element that is read. With `checks`, the
+    caller sees to each equation's conditions on constants.
     """
     hypotheses, in_shape = _frame(facts, tuple(shape))
 
@@ -298,6 +300,8 @@ def equal_by(
         for _, value in use.bindings:
             check_binding(value.body, dict.fromkeys(value.params, INDEX), frozenset())
         before, after, conditions = instantiate(use)
+        unchecked = EQUATIONS[use.equation].checked and not checks
+        require(not unchecked, f"{use.equation} is used with no check of the constants")
         yield from _evidence(use, type, numerics)
         yield link(f"{claim}: {use.equation} applies", conditions, first, before)
         first = after

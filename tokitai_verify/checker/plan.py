@@ -19,6 +19,7 @@ from tokitai_verify.algebra.shapes import product
 from tokitai_verify.algebra.types import BOOL, INDEX, INTEGER
 from tokitai_verify.checker import claims, covers
 from tokitai_verify.checker.block import degradations, kernel_obligations
+from tokitai_verify.checker.constants import OfConstants, of_constants
 from tokitai_verify.checker.derivatives import Stated, stated
 from tokitai_verify.checker.equality import equal_by, needed_laws
 from tokitai_verify.checker.infinities import needs_finite, require_total
@@ -66,6 +67,7 @@ class Derivation:
     """For each ring in which a driver multiplies, that program and its own derivation."""
     unshown: tuple[Stated, ...] = ()
     """The rules of transforms of which the obligations do not show all that is claimed."""
+    checks: tuple[OfConstants, ...] = ()
 
     def ways(self, name: str, sizes: Mapping[str, int]) -> list[list[Pass]]:
         """The launches of each variant of a node: first those whose `when` holds, in order."""
@@ -162,7 +164,7 @@ def _derive(source: Graph, proposal: Proposal, plan: "Deriving") -> Derivation:
     unshown = tuple(plan.transforms(proposal.proofs))
     obligations, steps = tuple(plan.found.values()), tuple(plan.steps)
     derivation = Derivation(
-        graph, variants, steps, obligations, proposal.screens, plan.parts, unshown
+        graph, variants, steps, obligations, proposal.screens, plan.parts, unshown, (*plan.checks,)
     )
     devices = {kernel.device for kernel in derivation.kernels} - {""}
     screened = [kernel.stages for kernel in proposal.screens if kernel.device]
@@ -180,6 +182,7 @@ class Deriving:
         self.know(())
         self.found: dict[str, Obligation] = {}
         self.steps: list[Step] = []
+        self.checks: list[OfConstants] = []
         self.checked: set[Hashable] = set()
         self.parts: dict[str, tuple[Graph, Derivation]] = {}
 
@@ -237,10 +240,11 @@ class Deriving:
         else:
             if any(use.context.type == INTEGER for use in rewrite.uses):
                 before, after = represented(before), represented(after)
-            found = equal_by(
-                "rewrite", text, self.facts, shape, before, rewrite.uses, after, self.numerics
-            )
+            chain = self.facts, shape, before, rewrite.uses, after, self.numerics
+            found = equal_by("rewrite", text, *chain, checks=True)
         self.record(rule, target.span, rewrite.uses, digests + self.add(target.span, found))
+        for use in (use for use in rewrite.uses if EQUATIONS[use.equation].checked):
+            self.checks.append(of_constants(draft, target, use))
         draft.move(target.name, rewrite.result)
 
     def staged(self, rewrite: Rewrite, by_lemmas: bool) -> tuple[tuple[str, ...], Expr, Expr]:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tokitai_verify.algebra.cochains import alternating
 from tokitai_verify.algebra.domains import TensorType, i64
 from tokitai_verify.algebra.expr import ONE, App, Const, Expr, apply, cast, fold
 from tokitai_verify.algebra.types import FLOATS
@@ -76,6 +77,34 @@ class Sum(_Reduction):
 
     def reference(self, numbers: Any, args: Sequence[Any], shape: tuple[int, ...]) -> Any:
         return numbers.arranged(numbers.sum(args[0], self.axis), lambda x: np.reshape(x, shape))
+
+
+@dataclass(frozen=True)
+class AlternatingSum(_Reduction):
+    """The first term, less the second, and so on. It sums the faces of a coboundary."""
+
+    cancels: bool = False
+    """A hint to the planner that it is a coboundary of a coboundary, whose maps compose."""
+    ordered, sums, laws = False, True, ("coboundary_squared",)
+
+    def infer(self, args: Sequence[TensorType]) -> TensorType:
+        if not (result := super().infer(args)).domain.subtracts:
+            raise InputError(f"a coboundary subtracts, and {result.domain} cannot")
+        return result
+
+    def define(self, index: Index, args: Sequence[Operand]) -> Expr:
+        (x,) = args
+        count, zero = x.type.shape[self.axis], x.type.domain.constant("zero")
+        return alternating(count, zero, lambda k: self._term(index, x, k))
+
+    def reference(self, numbers: Any, args: Sequence[Any], shape: tuple[int, ...]) -> Any:
+        def by_turns(even: Any, odd: Any) -> Any:
+            whole, at = even.copy(), (*[slice(None)] * self.axis, slice(1, None, 2))
+            whole[at] = odd[at]
+            return whole
+
+        terms = numbers.joined([args[0], numbers.negative(args[0])], by_turns)
+        return Sum(self.axis, self.keep).reference(numbers, [terms], shape)
 
 
 @dataclass(frozen=True)

@@ -8,21 +8,24 @@ number, and each has a cocycle and a cycle that are one on it and zero on the ot
 
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import deepcopy
 from functools import cached_property, partial
 from itertools import pairwise
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.exact import GF, QQ, ZZ
 from tokitai_verify.eager import Engine
 from tokitai_verify.errors import InputError, RefutedError
+from tokitai_verify.exact.certificates import require
 from tokitai_verify.exact.linalg import needs_a_field
 from tokitai_verify.exact.rational import primes
 from tokitai_verify.exact.rings import Ring, ring_of
 from tokitai_verify.sparse import elimination, solving
-from tokitai_verify.sparse.certificate import check_kernel, check_rank, modulo
+from tokitai_verify.sparse.certificate import Certificate, Entries, check_kernel, check_rank, modulo
 from tokitai_verify.sparse.compressed import Compressed
 from tokitai_verify.sparse.matrix import Matrix
 
@@ -36,12 +39,29 @@ def _others(length: int, *taken: np.ndarray) -> np.ndarray:
     return left
 
 
+class RankCertificate(NamedTuple):
+    """Over the rationals, the factors are modulo a prime, and a kernel bounds the rank above."""
+
+    field: Domain
+    factors: Certificate
+    kernel: Matrix | None
+
+
 class _Reduced:
     """A matrix, and checked pivots that give the rank of all but its `cleared` columns."""
 
-    def __init__(self, ring: Ring, a: Compressed, cleared: np.ndarray = _NONE) -> None:
+    def __init__(
+        self,
+        ring: Ring,
+        a: Compressed,
+        cleared: np.ndarray = _NONE,
+        given: RankCertificate | None = None,
+    ) -> None:
         self.ring, self.a, self._cleared = ring, a, cleared
         kept = a.kept(_others(a.shape[1], cleared)[a.columns]) if len(cleared) else a
+        if given:
+            self._verify(kept, given)
+            return
         if ring.domain.size:
             self._factor(ring, kept)
             return
@@ -55,10 +75,27 @@ class _Reduced:
                 _ = self.kernel
                 return
 
-    def _factor(self, field: Ring, a: Compressed) -> None:
-        certificate = elimination.eliminated(field, a)
-        self.pivots = check_rank(field, a, certificate)
-        self._solver = partial(solving.Solver, field, a, certificate)
+    def _factor(self, field: Ring, a: Compressed, given: Certificate | None = None) -> None:
+        self._factors = field.domain, given or elimination.eliminated(field, a)
+        self.pivots = check_rank(field, a, self._factors[1])
+        self._solver = partial(solving.Solver, field, a, self._factors[1])
+
+    def _verify(self, kept: Compressed, given: RankCertificate) -> None:
+        if self.ring.domain.size:
+            require(given.field == self.ring.domain, "it is for another field")
+            self._factor(self.ring, kept, given.factors)
+            return
+        p, kernel = given.field.is_field and given.field.modulus, given.kernel
+        if not (p and kernel and all(x.denominator % p for x in kept.blocks.flat)):
+            raise RefutedError("over QQ, a rank needs a kernel, and a prime that suits the matrix")
+        field = ring_of(given.field, self.ring.engine)
+        self._factor(field, modulo(kept, field), given.factors)
+        check_kernel(self.ring, self.a, Entries(*kernel.entries()), self.pivots.columns, self.free)
+
+    @property
+    def certificate(self) -> RankCertificate:
+        (field, factors), rational = self._factors, not self.ring.domain.size
+        return RankCertificate(field, deepcopy(factors), self.kernel if rational else None)
 
     @property
     def free(self) -> np.ndarray:
@@ -95,7 +132,12 @@ def null_space(a: Matrix, engine: Engine) -> Matrix:
 class Homology:
     """Of the complex in which `maps[k]` takes degree k to degree k + 1."""
 
-    def __init__(self, maps: Sequence[Matrix], engine: Engine) -> None:
+    def __init__(
+        self, maps: Sequence[Matrix], engine: Engine, given: Sequence[RankCertificate] | None = None
+    ) -> None:
+        """`given` are `certificates` to be checked, in place of an elimination."""
+        self._given = [None] * len(maps) if given is None else [*given]
+        require(len(self._given) == len(maps), "it is for a complex of another length")
         self._ring = ring_of(maps[0].domain, engine)
         needs_a_field(self._ring, "homology")
         self._maps = [each._entries(engine) for each in maps]
@@ -116,9 +158,13 @@ class Homology:
         blocks = self._ring.zeros(0, 1, 1)
         first, last = (Compressed(self._ring.domain, end, _NONE, _NONE, blocks) for end in ends)
         found = [_Reduced(self._ring, first)]
-        for each in (*self._maps, last):
-            found.append(_Reduced(self._ring, each, found[-1].pivots.rows))
+        for each, given in zip((*self._maps, last), (*self._given, None), strict=True):
+            found.append(_Reduced(self._ring, each, found[-1].pivots.rows, given))
         return found
+
+    @property
+    def certificates(self) -> tuple[RankCertificate, ...]:
+        return tuple(each.certificate for each in self._reduced[1:-1])
 
     @property
     def ranks(self) -> list[int]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tokitai_verify.graph.pointwise import Add, Mul, Sub
 from tokitai_verify.producers.match import Match
-from tokitai_verify.producers.rules import algebra, attention, layout, precision, weights
+from tokitai_verify.producers.rules import algebra, attention, cochains, layout, precision, weights
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ ALGEBRA = (
         "reassociate", "matmul_assoc", algebra.reassociate
     ),  # whichever order takes fewer products
     Rule("factor", "matmul_add", algebra.factor),  # AB + AC = A(B + C)
+    Rule(cochains.NAME, "coboundary_squared", cochains.coboundary_twice),  # d(d(x)) = 0
     Rule("negate offset", "sub_def", weights.negate_offset),  # these four fold batch norm
     Rule("merge offsets", "add_assoc", weights.merge_offsets),
     Rule("scale offset", "add_mul", weights.scale_offset),

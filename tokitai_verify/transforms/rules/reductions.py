@@ -9,7 +9,17 @@ from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.library import flip, where
 from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.graph.leaves import Fill
-from tokitai_verify.graph.reductions import ArgMax, ArgMin, CumSum, Max, Min, Prod, Reduce, Sum
+from tokitai_verify.graph.reductions import (
+    AlternatingSum,
+    ArgMax,
+    ArgMin,
+    CumSum,
+    Max,
+    Min,
+    Prod,
+    Reduce,
+    Sum,
+)
 from tokitai_verify.graph.registry import REGISTRY
 from tokitai_verify.transforms import functions
 from tokitai_verify.transforms.rules.common import Args, applied, linear, next_axis, part, places
@@ -25,6 +35,11 @@ def _kept(op: Any, y: Tensor) -> Tensor:
 
 def _sum_vjp(op: Sum, args: Args, out: Tensor, g: Tensor) -> Given:
     return [(_kept(op, g) if op.axis else g).broadcast_to(args[0].shape)]
+
+
+def _alternating_vjp(op: AlternatingSum, args: Args, out: Tensor, g: Tensor) -> Given:
+    each = _kept(op, g).broadcast_to(args[0].shape)
+    return [where(places(args[0], op.axis) % 2 == 0, each, -each)]
 
 
 def _cumsum_vjp(op: CumSum, args: Args, out: Tensor, g: Tensor) -> Given:
@@ -91,10 +106,11 @@ def _reduce_vjp(op: Reduce, args: Args, out: Tensor, g: Tensor) -> Any:
 
 
 REGISTRY.teach(Sum, jvp=linear, vjp=_sum_vjp)
+REGISTRY.teach(AlternatingSum, jvp=linear, vjp=_alternating_vjp)
 REGISTRY.teach(CumSum, jvp=linear, vjp=_cumsum_vjp)
 REGISTRY.teach(Max, jvp=_extreme_jvp, vjp=_extreme_vjp)
 REGISTRY.teach(Min, jvp=_extreme_jvp, vjp=_extreme_vjp)
 REGISTRY.teach(Prod, jvp=_prod_jvp, vjp=_prod_vjp)
 REGISTRY.teach(Reduce, jvp=_reduce_jvp, vjp=_reduce_vjp)
-for _kind in (Sum, CumSum, Max, Min, Prod, Reduce, ArgMax, ArgMin):
+for _kind in (Sum, AlternatingSum, CumSum, Max, Min, Prod, Reduce, ArgMax, ArgMin):
     REGISTRY.teach(_kind, vmap=next_axis)

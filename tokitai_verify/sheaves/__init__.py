@@ -1,0 +1,1 @@
+"""Sheaves on graphs, simplicial complexes and finite spaces, and their cohomology."""

@@ -1,0 +1,185 @@
+"""Many small matrices in one table: where they go in a large one, and their products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tokitai_verify.algebra.domains import Domain
+from tokitai_verify.eager import engine_for
+from tokitai_verify.errors import InputError
+from tokitai_verify.exact.rings import ring_of
+from tokitai_verify.graph.sparse import MAX_AXIS
+from tokitai_verify.sparse.compressed import Compressed, filled, pointers_of, runs
+
+LARGEST_BLOCK = 8
+
+
+class Difference(NamedTuple):
+    """Places at which two matrices differ, and what each has there."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+
+    @property
+    def sizes(self) -> Any:
+        """Of floats."""
+        return np.abs(self.left.astype(np.float64) - self.right.astype(np.float64))
+
+
+def difference(a: Compressed, b: Compressed) -> Difference:
+    if a.same(b):
+        return Difference(*np.zeros((4, 0), np.int64))
+    sides, width = (a.in_blocks(), b.in_blocks()), a.shape[1]
+    keys = np.union1d(*(side.rows * width + side.columns for side in sides))
+    values = filled(a.domain, 2, len(keys))
+    for row, side in zip(values, sides, strict=True):
+        row[np.searchsorted(keys, side.rows * width + side.columns)] = side.blocks.ravel()
+    differ = values[0] != values[1]
+    return Difference(keys[differ] // width, keys[differ] % width, *values[:, differ])
+
+
+def largest(values: np.ndarray) -> float:
+    return float(np.abs(values).max(initial=0))
+
+
+def negative(values: np.ndarray, domain: Domain) -> Any:
+    if not domain.wide.subtracts:
+        raise InputError(f"a coboundary subtracts, and {domain} cannot")
+    return ring_of(domain, engine_for()).subtract(filled(domain, 1), values)
+
+
+def require_room(*counts: Any) -> None:
+    if max(counts) > MAX_AXIS:
+        raise InputError("the stalks are too large: a matrix would pass 2^27 rows or entries")
+
+
+@dataclass(frozen=True, eq=False)
+class Maps:
+    """Map n has the entries from `pointers[n]`. An entry is the square block `table[which]`."""
+
+    domain: Domain
+    heights: np.ndarray
+    widths: np.ndarray
+    """In elements. `rows` and `columns` count blocks, from each map's own corner."""
+    pointers: np.ndarray
+    rows: np.ndarray
+    columns: np.ndarray
+    which: np.ndarray
+    table: np.ndarray
+
+    @classmethod
+    def identities(cls, domain: Domain, sizes: np.ndarray, block: int) -> Maps:
+        require_room(sizes.sum())
+        (one := filled(domain, 1, block, block))[0, *np.diag_indices(block)] = filled(
+            domain, one=True
+        )
+        counts = sizes // block
+        diagonal = runs(np.zeros_like(counts), counts)
+        return cls(domain, sizes, sizes, pointers_of(counts), diagonal, diagonal, 0 * diagonal, one)
+
+    @classmethod
+    def of_arrays(cls, domain: Domain, arrays: np.ndarray, block: int) -> Maps:
+        """All of one shape. The table may be a view of `arrays`."""
+        count, height, width = arrays.shape
+        down, across = height // block, width // block
+        table = arrays.reshape(count, down, block, across, block).swapaxes(2, 3)
+        rows, columns = (np.tile(x.ravel(), count) for x in np.indices((down, across)))
+        shapes, pointers = (
+            np.full((count, 2), (height, width)).T,
+            np.arange(count + 1) * down * across,
+        )
+        entries = rows, columns, np.arange(len(rows)), table.reshape(-1, block, block)
+        return cls(domain, shapes[0], shapes[1], pointers, *entries)
+
+    @classmethod
+    def of_rows(
+        cls, whole: Compressed, heights: np.ndarray, widths: np.ndarray, starts: np.ndarray
+    ) -> Maps:
+        """From a matrix that has them one under another, each from the column in `starts`."""
+        block = whole.block[0]
+        tops = pointers_of(heights) // block
+        counts = np.diff(pointers := np.searchsorted(whole.rows, tops))
+        rows = whole.rows - tops[:-1].repeat(counts)
+        columns = whole.columns - (starts // block).repeat(counts)
+        return cls(
+            whole.domain,
+            heights,
+            widths,
+            pointers,
+            rows,
+            columns,
+            np.arange(len(rows)),
+            whole.blocks,
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence[Maps]) -> Maps:
+        def whole(name: str) -> np.ndarray:
+            return np.concatenate([getattr(part, name) for part in parts])
+
+        starts = pointers_of(np.array([len(part.table) for part in parts]))
+        which = np.concatenate([part.which + n for part, n in zip(parts, starts, strict=False)])
+        pointers = pointers_of(np.concatenate([np.diff(part.pointers) for part in parts]))
+        shapes, places = map(whole, ("heights", "widths")), map(whole, ("rows", "columns"))
+        return cls(parts[0].domain, *shapes, pointers, *places, which, whole("table"))
+
+    @property
+    def block(self) -> int:
+        return int(self.table.shape[1])
+
+    def __len__(self) -> int:
+        return len(self.heights)
+
+    def __getitem__(self, numbers: np.ndarray) -> Maps:
+        counts = np.diff(self.pointers)[numbers]
+        require_room(counts.sum())
+        at = runs(self.pointers[numbers], counts)
+        shapes, entries = (self.heights, self.widths), (self.rows, self.columns, self.which)
+        own = *(x[numbers] for x in shapes), pointers_of(counts), *(x[at] for x in entries)
+        return Maps(self.domain, *own, self.table)
+
+    def negated(self, marked: np.ndarray) -> Maps:
+        which = self.which + len(self.table) * marked.repeat(np.diff(self.pointers))
+        return replace(
+            self, which=which, table=np.concatenate([self.table, negative(self.table, self.domain)])
+        )
+
+    def placed(self, tops: np.ndarray, lefts: np.ndarray, height: Any, width: Any) -> Compressed:
+        """One matrix, with each map's corner at an element. Maps that meet are summed."""
+        require_room(height, width)
+        counts, shape = np.diff(self.pointers), (int(height), int(width))
+        rows = self.rows + (tops // self.block).repeat(counts)
+        columns = self.columns + (lefts // self.block).repeat(counts)
+        blocks = self.table.take(self.which, 0)
+        return Compressed.of(self.domain, shape, rows, columns, blocks, engine_for())
+
+    def stacked(self, lefts: np.ndarray | None = None, width: Any = None) -> Compressed:
+        """One under another, by default from the first column."""
+        tops = pointers_of(self.heights)
+        if lefts is None:
+            lefts, width = 0 * self.widths, self.widths.max(initial=0)
+        return self.placed(tops[:-1], lefts, tops[-1], width)
+
+    def diagonal(self) -> Compressed:
+        lefts = pointers_of(self.widths)
+        return self.stacked(lefts[:-1], lefts[-1])
+
+    def after(self, first: Maps) -> Maps:
+        """The product of each with its fellow."""
+        product = self.diagonal().times(first.stacked(), engine_for())
+        return Maps.of_rows(product, self.heights, first.widths, 0 * first.widths)
+
+    def dense(self, number: Any) -> np.ndarray:
+        return self[np.array([number])].stacked().dense()
+
+    def largest(self) -> np.ndarray:
+        """Of floats: each map's greatest magnitude."""
+        found, owners = np.zeros(len(self)), np.repeat(np.arange(len(self)), np.diff(self.pointers))
+        np.maximum.at(found, owners, np.abs(self.table.astype(np.float64)).max((1, 2))[self.which])
+        return found
