@@ -39,7 +39,9 @@ def random_sheaf(seed, domain, facets=None):
     on = {v: {*np.flatnonzero(random.random(3) < 0.4).tolist()} for v in plain.cells()}
     cells = [*zip(plain.cells()), *(cell for k in (1, 2, 3) for cell in plain.cells(k))]
     axes = {cell: sorted(set().union(*map(on.get, cell))) for cell in cells}
-    shears = {cell: np.triu(random.integers(-1, 2, (len(a), len(a))), 1) for cell, a in axes.items()}
+    shears = {
+        cell: np.triu(random.integers(-1, 2, (len(a), len(a))), 1) for cell, a in axes.items()
+    }
     maps = {}
     for cell in cells:
         for face in combinations(cell, len(cell) - 1) if len(cell) > 1 else ():

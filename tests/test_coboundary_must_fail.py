@@ -115,7 +115,7 @@ def test_maps_that_do_not_compose_are_refuted(domain):
     scaled = tv.Sheaf([(0, 1, 2)], domain, maps=dict.fromkeys(doubled, 2))
     program = twice(tv.Sheaf.constant(scaled, domain), scaled)
     assert planned(twice(scaled)) and not planned(program)
-    with pytest.raises(tv.RefutedError, match=r"\[constants\].*\n.*at c = 0, i0 = 0, j = 1, i = 1"):
+    with pytest.raises(tv.RefutedError, match=r"\[constants\].*\n.*at c = 1, i0 = 0, j = 1, i = 0"):
         tv.compile(forced(program))
 
 

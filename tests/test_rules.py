@@ -17,7 +17,13 @@ def normalised(a):
     return (a @ ROW[:20].reshape(4, 5) + ROW[:5] - ROW[5:10]) * ROW[10:15] + ROW[15:20]
 
 
+def coboundaries(a):
+    sheaf = tv.Sheaf.constant([(0, 1, 2), (1, 2, 3)], tv.f32)
+    return sheaf.coboundary(sheaf.coboundary(a), 1)
+
+
 CASES = {
+    "coboundary twice": (coboundaries, {"a": (4, "N")}),
     "add zero": (lambda a: a + 0, {"a": "M"}),
     "zero add": (lambda a: 0 + a, {"a": "M"}),
     "subtract zero": (lambda a: a - 0, {"a": "M"}),

@@ -78,7 +78,9 @@ def test_pulling_back_is_functorial(seed):
     f, g = random.integers(0, 4, (2, 4))
     sheaf = random_sheaf(seed, GF3, solid)
     once = sheaf.pull_back(f, solid)
-    assert once.pull_back(g, solid).morphism @ once.morphism == sheaf.pull_back(f[g], solid).morphism
+    assert (
+        once.pull_back(g, solid).morphism @ once.morphism == sheaf.pull_back(f[g], solid).morphism
+    )
 
 
 def test_continuous_maps_of_spaces():
@@ -200,7 +202,9 @@ def test_the_rank_certificate_is_checked(field):
     pivots, entries = first.factors.pivots, first.factors.factors
     forgeries = [
         first._replace(factors=replace(first.factors, pivots=pivots._make(x[:-1] for x in pivots))),
-        first._replace(factors=replace(first.factors, factors=entries._make(x[1:] for x in entries))),
+        first._replace(
+            factors=replace(first.factors, factors=entries._make(x[1:] for x in entries))
+        ),
         first._replace(field=GF2),
         *([first._replace(kernel=k) for k in (None, first.kernel * 0)] if first.kernel else []),
     ]

@@ -124,7 +124,9 @@ def test_maps_that_do_not_compose_are_refused():
     with pytest.raises(tv.InputError, match=r"gives \[\[0\]\]"):
         tv.Sheaf(TRIANGLE, GF3, stalks={(0, 1): 0})
     line = tv.Space.from_order(4, [0, 1, 2], [1, 2, 3])
-    with pytest.raises(tv.InputError, match=r"0 -> 3 gives \[\[1/2\]\], and 0 -> 1 -> 2 -> 3 gives"):
+    with pytest.raises(
+        tv.InputError, match=r"0 -> 3 gives \[\[1/2\]\], and 0 -> 1 -> 2 -> 3 gives"
+    ):
         tv.Sheaf(line, tv.QQ, maps={(0, 3): Fraction(1, 2)})
     assert tv.Sheaf(line, GF3, maps={(0, 3): 2, (1, 2): 2}).betti() == [1, 0, 0, 0]
 
@@ -252,7 +254,10 @@ def given(maps, base=CIRCLE, domain=GF3, **options):
         (given({(0, (0, 0)): [[1]]}, nx.Graph([(0, 0)])), "two matrices"),
         (given({(0, (0, 1)): 1}, [(0, 1), [(0, 1)]]), "more than one cell"),
         (lambda: tv.Sheaf.from_networkx(nx.Graph([(0, 1, {"maps": (1, 2)})]), GF3), "each end"),
-        (lambda: tv.Sheaf.from_edges([(0, -1)], [[[1]]], [[[1]]], GF3), "vertex -1 is out of range"),
+        (
+            lambda: tv.Sheaf.from_edges([(0, -1)], [[[1]]], [[[1]]], GF3),
+            "vertex -1 is out of range",
+        ),
         (lambda: tv.Sheaf.from_edges([(0, 1)], [[1]], [[1]], GF3), "a matrix for each of the 1"),
         (lambda: tv.Sheaf(TRIANGLE, GF3).to_networkx(), "only a sheaf on a graph"),
         (lambda: tv.Sheaf(CIRCLE, tv.f64).betti(), "needs an exact field"),

@@ -75,15 +75,15 @@ def plot(network: Network, scores: dict[str, float]) -> Figure:
     nx.draw_networkx_edges(graph, places, ax=left, width=widths, edge_color="0.55")
     colours = {"node_color": [*scores.values()], "cmap": "YlOrRd", "edgecolors": "0.2", "vmin": 0}
     dots = nx.draw_networkx_nodes(graph, places, ax=left, node_size=90, **colours)
-    box = {"boxstyle": "round", "facecolor": "white"}
-    left.annotate(found, places[found], xytext=(12, 12), textcoords="offset points", bbox=box)
+    arrow = {"arrowstyle": "->", "shrinkB": 6}
+    left.annotate(found, places[found], (0.1, 0.93), textcoords="axes fraction", arrowprops=arrow)
     left.set_title("Edges are as thick as their ends disagree", fontsize=10)
     left.set_axis_off()
 
     worst = sorted(scores, key=scores.get)[-10:]
     right.barh(worst, [scores[s] for s in worst], color=dots.to_rgba([scores[s] for s in worst]))
     right.set_title("The ten most blamed", fontsize=10)
-    right.set_xlabel("the Laplacian's pull, in standard deviations of the noise")
+    right.set_xlabel("pull, in deviations of the noise")
     return figure
 
 

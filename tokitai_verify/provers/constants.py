@@ -84,7 +84,7 @@ class _Terms:
         return {key: values.repeat(counts) for key, values in cases.items()} | {name: counter}
 
     def listed(self, side: Expr, cases: _Cases, last: str, keys: list[str]) -> list[Any]:
-        """For each term: these variables, the one value of `last` that it counts for, its factors."""
+        """Of each term: the one value of `last` that it counts for, `keys`, and its factors."""
         match side:
             case Fold(k, acc, extent, init, App("fma", (factor, rest, Var(so_far)))):
                 assert (init, so_far) == (_ZERO, acc)

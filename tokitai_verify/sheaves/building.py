@@ -39,7 +39,7 @@ def _cellular(
 
 
 def _numbered(facets: Any) -> tuple[list[Any], np.ndarray, np.ndarray]:
-    """The vertices, sorted if they can be; the number of each that is listed; the facets' lengths."""
+    """The vertices, sorted if they can be; the number of each one listed; each facet's length."""
     problem = "a base is a list of facets, each a list of vertices; a NetworkX graph; or a tv.Space"
     if not isinstance(facets, Iterable) or isinstance(facets, Mapping):
         raise InputError(f"{problem}; not a {type(facets).__name__}")

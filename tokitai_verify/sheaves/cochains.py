@@ -16,7 +16,6 @@ from tokitai_verify.producers.rules.cochains import squared
 from tokitai_verify.provers.constants import check
 from tokitai_verify.sheaves.base import Base, is_odd
 from tokitai_verify.sheaves.diagram import Diagram, shown
-from tokitai_verify.sheaves.given import domain_for
 from tokitai_verify.sheaves.maps import largest, negative
 from tokitai_verify.sparse.compressed import filled
 from tokitai_verify.sparse.matrix import Matrix
@@ -26,7 +25,7 @@ def fitted(diagram: Diagram, x: Any, degree: int) -> Any:
     """A cochain, or a column for each of several."""
     if not isinstance(x, Tensor):
         x = in_domain(x.to_dense() if isinstance(x, Matrix) else x, diagram.domain, "the cochain")
-    elif domain_for(x.domain) != diagram.domain:
+    elif x.domain != diagram.domain:
         raise InputError(f"the sheaf is in {diagram.domain}, and the cochain in {x.domain}")
     size = int(diagram.offsets(degree)[-1])
     if x.ndim not in (1, 2) or not isinstance(x.shape[0], int) or x.shape[0] != size:

@@ -10,7 +10,6 @@ import numpy as np
 
 from tokitai_verify.algebra.arrays import as_array, in_domain
 from tokitai_verify.algebra.domains import Domain
-from tokitai_verify.algebra.exact import PadicDomain
 from tokitai_verify.algebra.types import float_limits
 from tokitai_verify.errors import InputError
 from tokitai_verify.graph.sparse import MAX_AXIS, check_places
@@ -22,11 +21,10 @@ from tokitai_verify.sparse.matrix import Matrix
 
 
 def domain_for(domain: Any) -> Domain:
-    """Zp is held as its residues."""
+    """As a matrix holds it."""
     if domain is None:
         raise InputError("a sheaf needs a domain, such as tv.f64 or tv.GF(2)")
-    residues = isinstance(domain, PadicDomain) and not domain.is_field
-    return Matrix([[]], domain=domain.ring() if residues else domain).domain
+    return Matrix([[]], domain=domain).domain
 
 
 def tolerance_for(domain: Domain, tolerance: Any) -> float:

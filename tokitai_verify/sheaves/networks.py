@@ -53,7 +53,7 @@ def to_graph(diagram: Diagram, stalk: str, maps: str) -> Any:
     try:
         networkx = import_module("networkx")
     except ImportError as error:
-        raise ToolchainError("to_networkx needs NetworkX: pip install networkx") from error
+        raise ToolchainError("NetworkX is missing: install tokitai-verify[graphs]") from error
     edges, whole = base.names[base.points :], diagram.arrows.stacked().dense()
     graph = getattr(networkx, "Multi" * any(len(e) > 2 for e in edges) + (base.graph or "Graph"))()
     graph.add_nodes_from(

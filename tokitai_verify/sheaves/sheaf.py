@@ -1,4 +1,4 @@
-"""`tv.Sheaf`: a vector space at each cell of a base, and a linear map from each face to its cell."""
+"""`tv.Sheaf`: a vector space at each cell, and a linear map from each face to its cell."""
 
 from __future__ import annotations
 
