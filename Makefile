@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test demo lint benchmark sparse gpu kernels mutation networks equivalence rules gradients pairs nodes record elementary tutorial training
+.PHONY: test demo lint benchmark tuning sparse gpu kernels mutation networks equivalence rules gradients pairs nodes record elementary tutorial training
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --maxprocesses 8
@@ -33,6 +33,10 @@ sparse: .venv/dev
 
 tutorial: .venv/dev
 	$(BIN)/python examples/gemm/race.py
+
+# How far the untuned choices are from the best that tuning finds. It writes artifacts/tuning.json.
+tuning: .venv/dev
+	$(BIN)/python artifacts/tuning_benchmark.py
 
 kernels: .venv/dev
 	$(BIN)/python artifacts/headline.py

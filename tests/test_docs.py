@@ -9,7 +9,19 @@ from support import ROOT
 
 import tokitai_verify as tv
 
-PAGES = ("api", "sheaves", "ops", "exact", "onnx", "equiv", "rules", "custom", "sparse", "training")
+PAGES = (
+    "api",
+    "sheaves",
+    "ops",
+    "exact",
+    "onnx",
+    "equiv",
+    "rules",
+    "custom",
+    "sparse",
+    "training",
+    "planner",
+)
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{n}.md" for n in PAGES), "docs/gpu.md"])

@@ -57,7 +57,7 @@ def device_for(target: str, absent: Callable[[ToolchainError], object] = str) ->
 
 
 def tuning_for(options: Options, domains: Iterable[Domain]) -> tuple[records.Record, ...]:
-    if options.target in (*DEVICES, "reference"):
+    if options.target in (*DEVICES, "reference") or not options.policy.tuned:
         return ()
     threads, weights = int(options.threads or cores()), options.policy.weights.name
     return records.stored(isa.chosen(), threads, weights, (domain.name for domain in domains))
@@ -84,7 +84,7 @@ def planned(model: Model, options: Options, first: tuple[Rewrite, ...] = ()) -> 
 
     policy = options.policy
     domains = {type.domain for type in model.graph.types.values()}
-    if policy.tuned and policy.way is None:
+    if policy.way is None:
         policy = replace(policy, records=tuning_for(options, domains))
     try:
         plan = under(policy)

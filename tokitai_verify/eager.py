@@ -151,36 +151,37 @@ class Engine:
         *sizes: int,
     ) -> Any:
         """`sizes` are the rows, terms, columns and matrices."""
-        if domain.modulus:
-            plan = self._modular(domain, a[1], b[1], signed, sizes)
-        else:
-            plan = self.plan(domain, a[1], b[1], signed, None, MAX_SIZE)
+        plan = self.plan_for(domain, a[1], b[1], signed, sizes)
         return plan.run({"a": a[0], "b": b[0]})["product"]
 
     @cached_property
-    def _modular(self) -> Any:
-        """Each family takes seconds to prove for a modulus, so a plan holds just one."""
-        records = cache(lambda domain: tuning_for(self.options, [domain]))
+    def plan_for(self) -> Any:
+        return lru_cache(1024)(self._plan_for)
 
-        def plan(domain: Domain, a: _Layout, b: _Layout, signed: bool, sizes: Extents) -> Any:
-            ops, unit = ("signedmatmul" if signed else "matmul",), self._device or isa.chosen()
-            limits = (limit for limit in _LONGEST if sizes[1] <= limit)
-            longest = next(limits, MAX_SIZE) if (domain.modulus or 0) > 2**16 else MAX_SIZE
-            product = Product(unit, domain, ops, (a[1], b[1]), longest=longest)
-            shape = tuple(map(class_of, sizes))
-            tuned = (r.way for r in records_for(product, records(domain)) if r.shape == shape)
-            usual = product.cheapest(Extents(*sizes), self.options.policy.weights)
+    @cached_property
+    def _records(self) -> Any:
+        return cache(lambda domain: tuning_for(self.options, [domain]))
 
-            def taking(way: str) -> Any:
-                bound = longest if way.startswith("words") else MAX_SIZE
-                return self.plan(domain, a, b, signed, way, bound)
+    def _plan_for(
+        self, domain: Domain, a: _Layout, b: _Layout, signed: bool, sizes: tuple[int, ...]
+    ) -> Any:
+        """Each family takes seconds to prove for a modulus, so such a plan holds just one."""
+        if not domain.modulus:
+            return self.plan(domain, a, b, signed, None, MAX_SIZE)
+        limits = (limit for limit in _LONGEST if sizes[1] <= limit)
+        longest = next(limits, MAX_SIZE) if domain.modulus > 2**16 else MAX_SIZE
+        ops, unit = ("signedmatmul" if signed else "matmul",), self._device or isa.chosen()
+        product = Product(unit, domain, ops, (a[1], b[1]), longest=longest)
 
-            for way in filter(product.named, tuned):
+        def taking(way: str) -> Any:
+            bound = longest if way.startswith("words") else MAX_SIZE
+            return self.plan(domain, a, b, signed, way, bound)
+
+        for record in records_for(product, self._records(domain)):
+            if record.shape == tuple(map(class_of, sizes)) and product.named(record.way):
                 with suppress(RefutedError, UnprovedError):
-                    return taking(way)
-            return taking(usual)
-
-        return lru_cache(1024)(plan)
+                    return taking(record.way)
+        return taking(product.cheapest(Extents(*sizes), self.options.policy.weights))
 
     @cached_property
     def _device(self) -> Device | None:

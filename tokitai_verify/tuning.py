@@ -17,6 +17,7 @@ from tokitai_verify.producers.cost import Cost
 from tokitai_verify.producers.products import Product, Way
 from tokitai_verify.producers.records import Record, class_of, hardware
 from tokitai_verify.producers.schedules.blocking import Extents
+from tokitai_verify.producers.variants import reorders
 from tokitai_verify.source import isa
 
 _TURN = 0.004
@@ -78,28 +79,26 @@ class Tuner:
         call = self.untuned._prepared(*(array.shape for array in arrays.values()))[1]
         self.sizes: dict[str, int] = {}
         call(arrays, found=self.sizes)
-        self.kinds = self._kinds(self.sizes)
+        self.kinds = self._kinds()
+        for record in tuning_for(options, (kind.product.domain for kind in self.kinds)):
+            for kind in (kind for kind in self.kinds if kind.record.path == record.path):
+                kind.earlier = kind.product.named(record.way)
         self.seconds = turn(self._call(self.untuned))
         """Of a call of the untuned plan."""
 
-    def _kinds(self, sizes: Mapping[str, int]) -> list[Kind]:
-        again, kinds = self.untuned._planning().again(), dict[Record, Kind]()
-        assert again and self.untuned._executable
-        machine, tasks = (
-            hardware(isa.chosen(), self.untuned._threads),
-            self.untuned._executable.tasks,
-        )
+    def _kinds(self) -> list[Kind]:
+        planning, kinds = self.untuned._planning(), dict[Record, Kind]()
+        again, machine = planning.again(), hardware(isa.chosen(), self.untuned._threads)
+        assert again
         for name, offers in again[1].taken.items():
-            taken = next(each for each in offers if evaluate(each.variant.when, sizes))
-            product, extents = taken.product, taken.at(sizes)
-            if min(extents) > 0 and tasks.numbers[name] not in tasks.lasting:
+            taken = next(each for each in offers if evaluate(each.variant.when, self.sizes))
+            product, extents = taken.product, taken.at(self.sizes)
+            fixed = name in planning.constants or reorders(product, taken.variant)
+            if min(extents) > 0 and not fixed:
                 key = product.structure, tuple(map(class_of, extents)), product.domain.name
                 record = Record(*key, product.layout, machine, self.weights.name)
                 kind = Kind(record, product, extents, taken.way, taken.way, tried={taken.way})
                 kinds.setdefault(record, kind).nodes.append(name)
-        for record in tuning_for(self.options, (kind.product.domain for kind in kinds.values())):
-            if known := kinds.get(replace(record, way="", gain=1.0)):
-                known.earlier = known.product.named(record.way)
         return [*kinds.values()]
 
     def _call(self, plan: Plan) -> Call:

@@ -92,7 +92,7 @@ def _lines(facts: Facts) -> list[str]:
         if kind["recorded"]:
             lines.append(f"  recorded {kind['best']}: {kind['gain']:.2f} times as fast")
     if not facts["products"]:
-        return [*lines, "it has no matrix product, so there is nothing to tune"]
+        return [*lines, "it has no matrix product whose kernels could be tuned"]
     left = f"the budget left {facts['untried']} untried" if facts["untried"] else "none is left"
     tried = sum(len(kind["trials"]) for kind in facts["products"])
     return [*lines, "", f"{tried} candidates were tried; {left}. Records are in {facts['folder']}"]

@@ -15,7 +15,7 @@ from tokitai_verify.producers.products import Product, Way
 from tokitai_verify.producers.records import Record
 from tokitai_verify.producers.schedules.blocking import Extents
 
-_TYPICAL_SIZE = 1000
+TYPICAL_SIZE = 1000
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Chooser:
         self.values = {
             "min": {size.var.name: size.min for size in sizes},
             "max": {size.var.name: size.max for size in sizes},
-            "typical": {s.var.name: max(s.min, min(_TYPICAL_SIZE, s.max)) for s in sizes},
+            "typical": {s.var.name: max(s.min, min(TYPICAL_SIZE, s.max)) for s in sizes},
         }
         self.taken: dict[str, list[Taken]] = {}
         self.choices: dict[tuple[str, str], Choice] = {}

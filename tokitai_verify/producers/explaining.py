@@ -3,8 +3,10 @@
 They are shown only if it comes to the very proposal that was admitted.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -22,13 +24,16 @@ from tokitai_verify.kernel.devices import DEVICES
 from tokitai_verify.kernel.grid import Boxes
 from tokitai_verify.kernel.ir import Kernel
 from tokitai_verify.kernel.text import kernel_text
-from tokitai_verify.producers.choices import Candidate, Chooser, Policy, Taken
+from tokitai_verify.producers.choices import TYPICAL_SIZE, Candidate, Chooser, Policy, Taken
 from tokitai_verify.producers.cost import INSTRUCTION, Cost
 from tokitai_verify.producers.in_place import with_in_place
 from tokitai_verify.producers.planner import plan
 from tokitai_verify.producers.schedules.build import cuts_of
-from tokitai_verify.runtime.tasks import arguments, bytes_at
+from tokitai_verify.producers.sites import names_in
+from tokitai_verify.runtime.tasks import Tasks, arguments, bytes_at
 from tokitai_verify.source.isa import ISAS
+
+_MOST_BYTES = 2**32
 
 Facts = dict[str, Any]
 
@@ -44,6 +49,12 @@ class Planning:
     first: tuple[Rewrite, ...]
     proposal: Proposal
     derivation: Derivation
+
+    @cached_property
+    def constants(self) -> set[str]:
+        """The nodes that only the first call computes."""
+        tasks = Tasks(self.derivation, defaultdict[str, Any](object))
+        return {name for name, value in tasks.numbers.items() if value in tasks.lasting}
 
     def again(self) -> tuple[Proposal, Chooser] | None:
         """The proposal, with the tiles of its kernels, and the notes; if it is the planner's."""
@@ -71,6 +82,15 @@ def sizes_in(graph: Graph, given: Mapping[str, Any]) -> dict[str, int]:
     return {known[name].var.name: int(value) for name, value in given.items()}
 
 
+def _filled(graph: Graph, given: dict[str, int]) -> dict[str, int]:
+    """The other sizes are typical, or smaller if a value would then be beyond any memory."""
+    for usual in (TYPICAL_SIZE, 100, 10, 1):
+        sizes = {s.var.name: max(s.min, min(usual, s.max)) for s in graph.sizes} | given
+        if all(bytes_at(type, sizes) <= _MOST_BYTES for type in {*graph.types.values()}):
+            break
+    return sizes
+
+
 def _cut(cut: Decomposition) -> Facts:
     return {"layer": cut.layer, "reconstruction": cut.reconstruction, "text": str(cut)}
 
@@ -78,12 +98,10 @@ def _cut(cut: Decomposition) -> Facts:
 class _Explainer:
     def __init__(self, planning: Planning, given: Mapping[str, Any], threads: int) -> None:
         self.planning, self.threads, self.graph = planning, threads, planning.derivation.graph
-        blank, asked = (
-            Chooser(planning.policy, planning.graph.sizes),
-            sizes_in(planning.graph, given),
-        )
+        blank = Chooser(planning.policy, planning.graph.sizes)
+        self.sizes = _filled(planning.graph, sizes_in(planning.graph, given))
         self.proposal, self.chooser = planning.again() or (planning.proposal, blank)
-        self.known, self.sizes = self.chooser is not blank, blank.values["typical"] | asked
+        self.known = self.chooser is not blank
         self.kernels: dict[int, tuple[int, Kernel]] = {}
 
     def candidate(self, candidate: Candidate) -> Facts:
@@ -119,7 +137,9 @@ class _Explainer:
         types, sizes = self.graph.types, self.sizes
         kept = sum(bytes_at(step.type, sizes) for step in steps[:-1])
         moved = sum(bytes_at(types[name], sizes) for name in {node.name, *node.args})
-        work = sum(evaluate(step.variant.work, sizes) for step in steps)
+        work = sum(
+            evaluate(step.variant.work, sizes) for step in steps if not step.variant.kernel.device
+        )
         return Cost(work * INSTRUCTION, moved + 2 * kept, kept)
 
     def variant(self, node: Node, variant: Variant, taken: Taken | None) -> Facts:
@@ -136,6 +156,11 @@ class _Explainer:
             "launches": [self.launch(node, step, self.sizes) for step in steps],
         }
 
+    def role(self, node: Node) -> str:
+        if node.op.driven or node.demands:
+            return "driver" if node.op.driven else "guard"
+        return "constant" if node.name in self.planning.constants else "launch"
+
     def node(self, node: Node, variants: tuple[Variant, ...]) -> Facts:
         notes = {id(taken.variant): taken for taken in self.chooser.taken.get(node.name, ())}
         runs = next((n for n, v in enumerate(variants) if evaluate(v.when, self.sizes)), 0)
@@ -147,7 +172,8 @@ class _Explainer:
         own = (value for op in node.op.members for value in vars(op).values())
         return {
             "name": node.name,
-            "op": str(node.op),
+            "op": " of ".join(names_in(node.op)),
+            "role": self.role(node),
             "operands": [str(self.graph.types[arg]) for arg in node.args],
             "type": str(self.graph.types[node.name]),
             "span": node.span,

@@ -11,6 +11,11 @@ _LINES, _KERNELS, _ALTERNATIVES, _WIDTH = 30, 4, 3, 160
 """The most that the short form shows: of one IR, of kernels, of other tiles, and of a line."""
 _TIMES, _BYTES, _COUNTS = ("ns", "us", "ms", "s"), ("B", "kB", "MB", "GB"), ("", "k", "M", "G")
 _UNITS = {"time": _TIMES, "precision": _COUNTS, "checks": _COUNTS}
+_ROLES = {
+    "guard": "a guard, which Python checks between launches",
+    "driver": "a driver, which Python runs between launches",
+    "constant": "computed in the first call, and kept",
+}
 
 
 def figure(amount: float, units: tuple[str, ...] = _TIMES) -> str:
@@ -61,14 +66,15 @@ class Explanation:
         if len(lines) > _LINES and not self._full:
             yield f"... and {len(lines) - _LINES} more lines in the full form"
 
-    def _short(self, text: str, width: int = _WIDTH) -> str:
-        return text if self._full or len(text) <= width else text[: width - 3] + "..."
+    def _short(self, text: str) -> str:
+        return text if self._full or len(text) <= _WIDTH else text[: _WIDTH - 3] + "..."
 
     def _node(self, node: Facts) -> Iterator[str]:
-        yield self._short(f"{node['type']} = {node['op']}({', '.join(node['operands'])})", 120)
+        yield self._short(f"{node['type']} = {node['op']} ({', '.join(node['operands'])})")
         yield from _cuts(node, "  ")
+        if role := _ROLES.get(node["role"]):
+            yield f"  {role}"
         if node["runs"] is None:
-            yield "  run from Python, between launches"
             return
         runs = node["variants"][node["runs"]]
         for variant in sorted(node["variants"], key=lambda variant: variant is not runs):

@@ -173,7 +173,7 @@ class Product:
             words = tiles.cost(isa, type, one._replace(terms=-(-terms // 4)), _word_steps(isa))
             cost, launches = words * products + _around_words(isa, products, *one[:3]), 4
         else:
-            half = Extents(*(-(-length // 128) * 64 for length in one[:3]), 7)
+            half = Extents(*(-(-length // 128) * 64 for length in one[:3]))._replace(batch=7)
             kept = (factors + outputs) * 7 / 4
             sums = Cost(kept * 16 * each * INSTRUCTION / lanes, 2 * kept * size, kept * size)
             cost, launches = tiles.cost(isa, type, half, each) + ending * 1.75 + sums, 4

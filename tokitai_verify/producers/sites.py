@@ -7,6 +7,9 @@ from tokitai_verify.algebra.shapes import product
 from tokitai_verify.algebra.types import MAX_SIZE
 from tokitai_verify.checker.proposal import Variant
 from tokitai_verify.graph.graph import Node
+from tokitai_verify.graph.leaves import Fill
+from tokitai_verify.graph.op import Op
+from tokitai_verify.graph.pointwise import Apply
 from tokitai_verify.kernel.devices import Device
 from tokitai_verify.producers.choices import Chooser, Taken
 from tokitai_verify.producers.lowering import Lowering
@@ -20,6 +23,12 @@ from tokitai_verify.stages.ir import Stages
 
 _MOST_TUNED = 8
 """Each brings a kernel to be built. The records that gain the most are taken."""
+
+
+def names_in(op: Op) -> tuple[str, ...]:
+    """What it is made of, the outermost first, but for constants and attributes."""
+    members = (each for each in op.members if each is op or not isinstance(each, Fill))
+    return tuple(x.name if isinstance(x, Apply) else type(x).__name__.lower() for x in members)
 
 
 class Site:
@@ -45,11 +54,10 @@ class Site:
         types = {buffer.name: plain.operands[value] for value, buffer in plain.inputs.items()}
         factors = (types[read.name] for read in reads(stages.scans[-1].step, stages))
         domain = next(factors, plain.type).domain
-        ops = tuple(type(op).__name__.lower() for op in members)
         *batch, rows, columns = (ONE, ONE, *plain.type.shape)
         self.lengths = rows, columns, plain.actual(plain.folds[-1].extent)
         longest = min(chooser.at("max", self.lengths[2]), MAX_SIZE)
-        self.product = Product(unit, domain, ops, turned, form, longest)
+        self.product = Product(unit, domain, names_in(node.op), turned, form, longest)
         if right is None or right.free.isdisjoint(stages.axes[:-2]):
             batch, rows = [], product([*batch, rows])
         self.extents = rows, self.lengths[2], columns, product(batch)

@@ -25,7 +25,7 @@ from tokitai_verify.graph.sparse import Spread
 from tokitai_verify.producers.choices import Candidate, Chooser
 from tokitai_verify.producers.cost import OPERATION, Cost
 from tokitai_verify.producers.lowering import Lowering, lower
-from tokitai_verify.producers.products import Way
+from tokitai_verify.producers.products import Product, Way
 from tokitai_verify.producers.schedules import build
 from tokitai_verify.producers.schedules.across import USUAL, Streaming, across, in_step
 from tokitai_verify.producers.schedules.attention import attention
@@ -89,7 +89,9 @@ class _Node:
             else apart
         )
 
-    def thin(self, axis: int | None, streaming: Streaming = USUAL) -> Variant:
+    def thin(
+        self, axis: int | None, streaming: Streaming = USUAL, in_order: bool = False
+    ) -> Variant:
         """A kernel that tiles one axis of the output, with vectors running as memory does."""
         lowering, stages, lanes, var = self.plain, self.stages, self.lanes, f"i{axis}"
         moving = [
@@ -112,7 +114,7 @@ class _Node:
             simple = all(fold.counter not in each.free for each in inner)
             return wanted and simple and conditions_for(blank, fold.counter, lanes) == []
 
-        split = lowering.in_lanes(lanes, fits)
+        split = None if in_order else lowering.in_lanes(lanes, fits)
         lowering = self.for_machine(split or lowering)
         stages = lowering.stages()
         if by_rows:
@@ -151,8 +153,9 @@ class _Node:
             if site.product.form == "vector":
                 yield self.thin(self.last_axis, streaming)
                 return
-            yield replace(self.thin(rank - 2, streaming), when=self.shape[-1] < 4)
-            yield self.thin(rank - 1, streaming)
+            in_order = bool(site.product.domain.rounding)
+            yield replace(self.thin(rank - 2, streaming, in_order), when=self.shape[-1] < 4)
+            yield self.thin(rank - 1, streaming, in_order)
             return
         assert not isinstance(tiles, Streaming)
         if way.family == "words":
@@ -172,9 +175,18 @@ class _Node:
         if way := site.demanded:
             yield from offer(way)
             return
-        for way, when in site.tuned:
-            yield from offer(way, when, tuned=True)
-            if is_true(when):
+        lines, rank = list[Variant](), len(self.shape)
+        for single, axis in ((rank - 1, rank - 2), (rank - 2, rank - 1)):
+            if site.product.form == "matrices" and _may_be_one(self.shape[single]):
+                lines.append(replace(self.thin(axis), when=equal(self.shape[single], 1)))
+        # No record may change how a result is rounded, so lines that are summed in lanes lead.
+        leading = max(
+            (n for n, line in enumerate(lines, 1) if reorders(site.product, line)), default=0
+        )
+        yield from (site.noted(line, Way("thin"), line.when) for line in lines[:leading])
+        for way, sizes in site.tuned:
+            yield from offer(way, sizes, tuned=True)
+            if is_true(sizes):
                 return
         if site.product.form == "vector":
             yield from offer(Way("thin"))
@@ -186,11 +198,13 @@ class _Node:
                 yield from offer(Way(family), when)
                 if is_true(when):
                     return
-        rank = len(self.shape)
-        for single, axis in ((rank - 1, rank - 2), (rank - 2, rank - 1)):
-            if self.plain.regular and _may_be_one(self.shape[single]):
-                yield site.noted(self.thin(axis), Way("thin"), equal(self.shape[single], 1))
+        yield from (site.noted(line, Way("thin"), line.when) for line in lines[leading:])
         yield from offer(Way("packed"))
+
+
+def reorders(product: Product, variant: Variant) -> bool:
+    """Whether it rounds otherwise than a sum from the first term to the last does."""
+    return bool(product.domain.rounding) and any("lanes" in use.equation for use in variant.uses)
 
 
 def _both(first: Expr, second: Expr) -> Expr:

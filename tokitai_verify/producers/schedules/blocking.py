@@ -71,7 +71,16 @@ class Blocking:
         if min(tiles, across) * held * loaded > _L2 // 2:
             term = max(term, loaded * _FROM_L3)
         packing = terms * across * self.vectors * INSTRUCTION * 8
-        time = down * across * (terms * term + slabs * _TILE) + packing
+        # Where the output holds the sums, the last few columns get a tile of one vector.
+        narrow = (
+            self.vectors > 2
+            and not MACHINE[type].bounded
+            and 0 < columns % width <= width // self.vectors
+        )
+        time = (
+            down * (across - narrow * (1 - 1.5 / self.vectors)) * (terms * term + slabs * _TILE)
+            + packing
+        )
         cells = (
             rows * terms * -(-across // tiles) + terms * columns + rows * columns * (2 * slabs - 1)
         )
