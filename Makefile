@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test demo lint benchmark tuning sparse gpu kernels mutation networks equivalence rules gradients pairs nodes record elementary tutorial training
+.PHONY: test demo lint benchmark covers tuning sparse gpu kernels mutation networks equivalence rules gradients pairs nodes record elementary tutorial training
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --maxprocesses 8
@@ -19,6 +19,10 @@ lint: .venv/dev
 benchmark: .venv/dev
 	$(BIN)/python artifacts/benchmark.py
 	$(BIN)/python artifacts/exact_benchmark.py
+
+# What restriction, gluing and cover-wise ops cost. It writes artifacts/covers_speed.json.
+covers: .venv/dev
+	$(BIN)/python artifacts/covers_benchmark.py
 
 # On a machine with a GPU: the tests on the hardware, then the benchmark. For AMD, install PyTorch
 # for ROCm into .venv first, and say GPU_NEEDS=torch.

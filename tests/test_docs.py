@@ -19,6 +19,7 @@ PAGES = (
     "rules",
     "custom",
     "sparse",
+    "covers",
     "training",
     "planner",
 )

@@ -140,6 +140,9 @@ def corpus(graph: Graph) -> Iterator[Arrays]:
         if share and any(node.demands for node in graph.nodes):
             # Awkward integers are seldom indices.
             yield small_integer_inputs(graph, sizes)
+        if share and graph.checks:
+            # Sections that are drawn apart never agree.
+            yield _inputs(graph, sizes, lambda domain, shape: np.ones(shape, domain.dtype))
 
 
 @np.errstate(all="ignore")

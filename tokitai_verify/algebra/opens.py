@@ -138,7 +138,7 @@ class Atlas(Decomposition):
     shape: tuple[int, ...]
     opens: tuple[Open, ...]
     names: tuple[str, ...]
-    layer, reconstruction = "cover", "glue"
+    layer, reconstruction, name = "cover", "glue", "points in opens"
 
     @property
     def size(self) -> int:

@@ -75,18 +75,18 @@ def congruent(first: Expr, second: Expr) -> Expr:
                 k, acc = Var(f"@k{depth}"), Var(f"@acc{depth}", a.type)
                 steps = compare(a.step_at(k, acc), b.step_at(k, acc), depth + 1)
                 starts = compare(a.extent, b.extent, depth) & compare(a.init, b.init, depth)
-                return starts & implies(within(k, _opaque(a.extent)), steps)
+                return starts & implies(within(k, blurred(a.extent)), steps)
             case App("select", (test, _, _)), App("select", (_, _, _)) if test.type == BOOL:
                 tests, then, otherwise = map(compare, a.parts, b.parts, repeat(depth))
-                return tests & implies(_opaque(test), then) & implies(~_opaque(test), otherwise)
+                return tests & implies(blurred(test), then) & implies(~blurred(test), otherwise)
         if (type(a), a.head(), len(a.parts)) == (type(b), b.head(), len(b.parts)):
             return all_of(map(compare, a.parts, b.parts, repeat(depth)))
-        return equal(_opaque(a), _opaque(b))
+        return equal(blurred(a), blurred(b))
 
     return compare(first, second, 0)
 
 
-def _opaque(condition: Expr) -> Expr:
+def blurred(condition: Expr) -> Expr:
     """Folds as unknowns, the same one wherever they are spelled alike."""
     return transform(
         condition, lambda n: Var(f"@{n.digest.hex()}", n.type) if isinstance(n, Fold) else n
@@ -249,7 +249,7 @@ def instantiate(use: Use) -> tuple[Expr, Expr, Expr]:
 
     left, right = placed(instance(equation.left)), placed(instance(equation.right))
     stated = [instance(at_every_count(condition)) for condition in equation.conditions]
-    conditions = _opaque(all_of([*(value >= 0 for value in naturals.values()), *stated]))
+    conditions = blurred(all_of([*(value >= 0 for value in naturals.values()), *stated]))
     return (right, left, conditions) if use.backwards else (left, right, conditions)
 
 

@@ -22,6 +22,7 @@ from tokitai_verify.checker.block import degradations, kernel_obligations
 from tokitai_verify.checker.constants import OfConstants, of_constants
 from tokitai_verify.checker.derivatives import Stated, stated
 from tokitai_verify.checker.equality import equal_by, needed_laws
+from tokitai_verify.checker.halos import Evidence
 from tokitai_verify.checker.infinities import needs_finite, require_total
 from tokitai_verify.checker.kernel import Checker
 from tokitai_verify.checker.lowering import Lowering, Pass, passes
@@ -206,7 +207,7 @@ class Deriving:
         laws = dict.fromkeys(law for equation in equations for law in needed_laws(equation))
         self.steps.append(Step(rule, span, tuple(e.name for e in equations), tuple(laws), digests))
 
-    def rests_on(self, rule: str, span: str, proof: covers.Proof, *digests: str) -> None:
+    def rests_on(self, rule: str, span: str, proof: Evidence, *digests: str) -> None:
         theorems = tuple(fact.theorem for fact in proof.theorems)
         self.steps.append(
             Step(rule, span, theorems, (), digests + self.add(span, proof.obligations))
@@ -222,9 +223,7 @@ class Deriving:
             draft.move(target.name, twin.name)
             return
         if rewrite.on_cover and target.op.is_check:
-            self.know(())
-            proof = self.gluings.waiver(rewrite.target, rewrite.unfolded, self.facts)
-            self.rests_on(rule, target.span, proof)
+            self.rests_on(rule, target.span, self.gluings.waiver(rewrite.target, rewrite.unfolded))
             self.gluings.waived.add(rewrite.target)
             return
         digests, before, after = self.staged(rewrite, by_lemmas=bool(rewrite.lemmas))

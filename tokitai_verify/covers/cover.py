@@ -46,7 +46,7 @@ def _uncovered(atlas: Atlas) -> Any:
 class Cover(Decomposition):
     """A section over an open has a row for each of its points, or for a box the box's axes."""
 
-    layer, reconstruction = "cover", "glue"
+    layer, reconstruction, name = Atlas.layer, Atlas.reconstruction, Atlas.name
 
     def __init__(self, space: Space | int | tuple[int, ...], opens: Any) -> None:
         """`opens` is a list, or a dict by name."""

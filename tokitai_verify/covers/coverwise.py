@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from inspect import Parameter, Signature
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,13 @@ from tokitai_verify.graph.graph import Draft
 Function = Callable[..., Any]
 
 
-def _radius(draft: Draft, result: str, inputs: set[str], axis: int) -> int:
-    """How far the result reaches into the inputs, by what the ops on the way declare."""
-    nodes, moving = draft.live([result]), {*inputs}
-    for node in nodes:
+def _radius(draft: Draft, start: int, result: str, inputs: set[str], axis: int) -> int:
+    """How far the result reaches into the inputs, by what the nodes from `start` on declare."""
+    moving = {*inputs}
+    for node in islice(draft.nodes.values(), start, None):
         moving.update([node.name] * (not moving.isdisjoint(node.args)))
     spans, radius = {result: {axis: (0, 0)}}, 0
-    for node in (node for node in reversed(nodes) if node.name in moving):
+    for node in (node for node in reversed(draft.nodes.values()) if node.name in moving):
         for own, (low, high) in spans.get(node.name, {}).items():
             if node.name in inputs:
                 radius = max(radius, -low, high)
@@ -68,13 +69,17 @@ def _parts(atlas: Atlas, f: Function, xs: Sequence[Any], halo: Any, first: int) 
 def _traced(atlas: Atlas, f: Function, xs: Sequence[Any], halo: Any, first: int) -> Tensor:
     builder = traced("Cover.apply", *xs)._builder
     xs = [x if isinstance(x, Tensor) else builder.array(x, "a section") for x in xs]
+    start = len(builder.draft.nodes)
     if not isinstance(whole := f(*xs), Tensor):
         raise InputError(f"the function must give one traced value, not a {type(whole).__name__}")
     on.first_axis(whole, atlas.shape, first, "the result")
     if halo is None:
         inputs = {part._name for x in xs for part in x._parts or [x]}
         halo = [
-            max(_radius(builder.draft, y._name, inputs, axis) for y in whole._parts or [whole])
+            max(
+                _radius(builder.draft, start, y._name, inputs, axis)
+                for y in whole._parts or [whole]
+            )
             for axis in range(first, first + len(atlas.shape))
         ]
     tables = [on.constant(table, whole) for table in atlas.tables[:1]]

@@ -80,7 +80,7 @@ def family(atlas: Atlas, given: Sequence[Any], axis: Any, domain: Any) -> tuple[
     if any(isinstance(x, Tensor) for x in given):
         given = alike("glue", *given)
     domain = domain or next((x.domain for x in given if isinstance(x, Padic)), None)
-    sections, forms = [value_of(x, domain) for x in given], {}
+    sections, forms = [value_of(x, domain) for x in given], dict[str, str]()
     for name, each, x in zip(atlas.names, atlas.opens, sections, strict=True):
         first = first_axis(x, each.shape, axis, f"the section over open {name}")
         rest = [*x.shape[:first], "...", *x.shape[first + len(each.shape) :]]

@@ -97,6 +97,8 @@ class _Pass:
         reason = "only the second program has this size, which depends on data"
         if isinstance(node.op, Opaque):
             reason = f"the first program does not apply {node.op} to values that are shown equal"
+        elif node.op.is_check:
+            reason = "the first program does not check this overlap on values that are shown equal"
         elif isinstance(node.op, Indices):
             alike = (self.comparison.of[FIRST, name] for name in self.likeness.to(node.name))
             for other in dict.fromkeys(n for n in alike if self.values[n].op == node.op):

@@ -72,6 +72,9 @@ class Indices(Op):
     def define(self, index: Index, args: Sequence[Operand]) -> Expr:
         return args[0].at(index)
 
+    def along(self, axis: int, args: Sequence[TensorType]) -> Reach:
+        return pointwise(axis)
+
     def demand(self, operands: Sequence[np.ndarray], sizes: Mapping[str, int]) -> None:
         (array,), length = operands, evaluate(self.length, sizes)
         for extreme in (array.min(), array.max()) if array.size else ():

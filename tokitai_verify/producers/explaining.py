@@ -169,7 +169,8 @@ class _Explainer:
             product, extents = taken.product, taken.at(self.sizes)
             ways = product.near(taken.way)
             others = [Candidate(product.title(way), product.cost(way, extents)) for way in ways]
-        own = (value for op in node.op.members for value in vars(op).values())
+        # The two opens of a check are no cover.
+        own = (value for op in node.op.members if not op.is_check for value in vars(op).values())
         return {
             "name": node.name,
             "op": " of ".join(names_in(node.op)),

@@ -10,6 +10,7 @@ from functools import reduce
 from tokitai_verify.algebra.expr import ONE, App, Const, Expr, walk
 from tokitai_verify.algebra.types import bits
 from tokitai_verify.errors import InputError
+from tokitai_verify.graph.covers import Glue, Restrict
 from tokitai_verify.graph.graph import Node, axes
 from tokitai_verify.graph.group import Group, Member
 from tokitai_verify.graph.leaves import Fill
@@ -41,6 +42,8 @@ class _Demand:
     """Whether a pass needs an element many times."""
     factor: str = ""
     """`left` or `right`, if it is an operand of a product; `window`, if it is read through one."""
+    glued: bool = False
+    """Whether it is a section of a gluing. Each open has kernels of its own."""
 
     def __or__(self, other: "_Demand") -> "_Demand":
         return _Demand(
@@ -49,6 +52,7 @@ class _Demand:
             self.by_row and other.by_row,
             self.repeated or other.repeated,
             max(self.factor, other.factor),
+            self.glued or other.glued,
         )
 
 
@@ -111,6 +115,8 @@ class Fusion:
             own = self.types[arg].shape
             if isinstance(user.op, SoftmaxProduct) and position == 0:
                 yield arg, _Demand(frozenset({user.name}), by_row=False)
+            elif isinstance(user.op, Glue):
+                yield arg, replace(loose, glued=True)
             elif locality == "contraction":
                 yield arg, replace(loose, repeated=True, factor="right" if position else "left")
             elif locality == "reduction":
@@ -143,7 +149,7 @@ class Fusion:
 
     def _is_free(self, node: Node) -> bool:
         """Whether doing it in each reader costs less than reading its stored result."""
-        return isinstance(node.op, Fill | Broadcast | Transpose) or self._widens(node)
+        return isinstance(node.op, Fill | Broadcast | Transpose | Restrict) or self._widens(node)
 
     def _unfolds(self, view: Node) -> bool:
         """A view is free. It joins only to let in the moves behind it."""
@@ -165,6 +171,8 @@ class Fusion:
         modular = any(domain.modulus for domain in domains)
         if isinstance(node.op, Fill):
             return not demand.factor or not self.types[node.name].shape
+        if demand.glued and not isinstance(node.op, Restrict):
+            return False
         if modular and self.types[node.name].domain != self.types[root.name].domain:
             return False
         # A stage that is read at several places is stored, or each would multiply the work.

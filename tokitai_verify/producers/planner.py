@@ -11,7 +11,7 @@ from tokitai_verify.checker.covers import Gluings
 from tokitai_verify.checker.equality import contract_of
 from tokitai_verify.checker.proposal import STORED_CLASSES, Launch, Part, Proposal, Rewrite
 from tokitai_verify.checker.screens import screens_for
-from tokitai_verify.graph.covers import has_covers
+from tokitai_verify.graph.covers import Coverwise, has_covers
 from tokitai_verify.graph.graph import Graph, Node
 from tokitai_verify.graph.op import Op
 from tokitai_verify.graph.precision import product_in
@@ -24,9 +24,10 @@ from tokitai_verify.producers.in_place import with_in_place
 from tokitai_verify.producers.lowering import lacking
 from tokitai_verify.producers.match import Rewriter
 from tokitai_verify.producers.rules import ALGEBRA, FOR_A_CPU, PRECISION, Rule
-from tokitai_verify.producers.rules.covers import Covers, apply_coverwise
+from tokitai_verify.producers.rules.gluing import Gluer
 from tokitai_verify.producers.rules.overlaps import reuse_checks
 from tokitai_verify.producers.rules.precision import parts_of
+from tokitai_verify.producers.rules.restriction import inwards
 from tokitai_verify.producers.variants import variants
 from tokitai_verify.source.isa import PORTABLE, Isa
 from tokitai_verify.storage import Shelf, code_digest, digest
@@ -73,6 +74,22 @@ def share(graph: Rewriter) -> None:
             graph.commit("share", graph.match(node), name)
 
 
+def on_covers(graph: Rewriter, source: Graph) -> None:
+    """Restrictions move towards the inputs and gluings towards the outputs, so this ends."""
+    gluer, before = Gluer(graph, Gluings(source, graph.draft)), -1
+    # These two go by how the program was traced, which sharing would blur.
+    reuse_checks(graph, gluer.gluings)
+    for node in reversed(graph.live()):
+        if isinstance(node.op, Coverwise) and graph.readers[node.name]:
+            gluer.coverwise(graph.draft[node.name], node.op)
+    share(graph)
+    while before < len(graph.rewrites):
+        before = len(graph.rewrites)
+        inwards(graph, gluer)
+        if before == len(graph.rewrites):
+            gluer.outwards()
+
+
 def plan(
     graph: Graph,
     numerics: str,
@@ -90,12 +107,9 @@ def plan(
     rewriter = Rewriter(graph, None if device else isa, chooser)
     for rewrite in first:
         rewriter.replay(rewrite)
-    if gluings := Gluings(graph, rewriter.draft) if has_covers(graph.nodes) else None:
-        reuse_checks(rewriter, graph, gluings)
-        apply_coverwise(rewriter, gluings)
+    if has_covers(graph.nodes):
+        on_covers(rewriter, graph)
     share(rewriter)
-    if gluings:
-        Covers(rewriter, gluings).run()
     _exhaust(rewriter, ALGEBRA, numerics)
     _exhaust(rewriter, PRECISION, numerics)
     _exhaust(rewriter, () if device else FOR_A_CPU, numerics)
