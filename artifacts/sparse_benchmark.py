@@ -64,10 +64,8 @@ def graphs() -> dict[str, np.ndarray]:
 
 
 def laplacian(edges: np.ndarray, domain: tv.Domain) -> tv.Matrix:
-    maps = np.random.default_rng(0).standard_normal((edges.size, STALK, STALK)).astype(domain.dtype)
-    shape = (len(edges) * STALK, VERTICES * STALK)
-    d = tv.Matrix.from_entries(np.arange(edges.size) // 2, edges.ravel(), maps, shape=shape)
-    return d.T @ d
+    maps = np.random.default_rng(0).standard_normal((2, len(edges), STALK, STALK), domain.dtype)
+    return tv.Sheaf.from_edges(edges, *maps, domain, vertices=VERTICES).laplacian()
 
 
 def laplacians(rounds: int) -> dict[str, Any]:

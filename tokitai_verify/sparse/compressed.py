@@ -57,6 +57,14 @@ def runs(starts: np.ndarray, lengths: np.ndarray) -> Any:
     return np.arange(ends[-1]) + np.repeat(starts - ends[:-1], lengths)
 
 
+def others(length: int, *taken: np.ndarray) -> np.ndarray:
+    """Which lines are none of these."""
+    left = np.ones(length, bool)
+    for lines in taken:
+        left[lines] = False
+    return left
+
+
 def grouped(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The distinct keys, ascending; the stable order of all; and pointers to each one's part."""
     order, bits = np.arange(len(keys)), len(keys).bit_length()

@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-enum { NONE = -1, DONE = -2, SEARCHED = 4, WORK_FOR_A_CALL = 1 << 22 };
+enum { NONE = -1, DONE = -2, SEARCHED = 4, AHEAD = 16, WORK_FOR_A_CALL = 1 << 22 };
 
 // An entry that cancels stays where it is, as a zero.
 struct entry {
@@ -18,14 +18,13 @@ struct line {
 };
 
 struct state {
-  struct entry *entries;
-  int32_t *pivots;
-  int64_t size, rank;
+  int64_t size, rank; // Python reads these two.
   int64_t room, limit, rows, live[2], lowest;
   uint64_t p;
   int bits;
+  struct entry *entries;
   struct line *lines;
-  int32_t *table, *queues, *found[2];
+  int32_t *pivots, *table, *queues, *found[2];
 };
 
 static uint64_t times(uint64_t a, uint64_t b, uint64_t p) {
@@ -40,9 +39,12 @@ static uint64_t inverse(uint64_t a, uint64_t p) {
   return power;
 }
 
+static uint64_t hash(struct state *s, int32_t row, int32_t column) {
+  return ((uint64_t)row << 32 | column) * 0x9e3779b97f4a7c15u >> (64 - s->bits);
+}
+
 static int32_t *slot(struct state *s, int32_t row, int32_t column) {
-  uint64_t at = ((uint64_t)row << 32 | column) * 0x9e3779b97f4a7c15u >> (64 - s->bits);
-  for (;; at = (at + 1) & ((1ull << s->bits) - 1)) {
+  for (uint64_t at = hash(s, row, column);; at = (at + 1) & ((1ull << s->bits) - 1)) {
     if (!s->table[at]) return s->table + at;
     struct entry *e = s->entries + s->table[at] - 1;
     if (e->line[0] == row && e->line[1] == column) return s->table + at;
@@ -87,7 +89,8 @@ static void requeue(struct state *s, int32_t number, int32_t count) {
   struct line *line = s->lines + number;
   if (line->queued == count) return;
   if (line->queued > 0) {
-    *(line->before == NONE ? s->queues + line->queued : &s->lines[line->before].after) = line->after;
+    if (line->before == NONE) s->queues[line->queued] = line->after;
+    else s->lines[line->before].after = line->after;
     if (line->after != NONE) s->lines[line->after].before = line->before;
   }
   s->live[number >= s->rows] += (count > 0) - (line->queued > 0);
@@ -160,7 +163,8 @@ void tokitai_close(struct state *s) {
 
 // Null if there is no memory. Values are reduced, and are not zero.
 struct state *tokitai_open(int64_t m, int64_t n, uint64_t p, int64_t limit, int64_t size,
-                           const int64_t *rows, const int64_t *columns, const uint64_t *values) {
+                           const int64_t *const *entries) {
+  const int64_t *rows = entries[0], *columns = entries[1], *values = entries[2];
   struct state *s = calloc(1, sizeof *s);
   if (!s) return 0;
   int64_t lines = m + n + 1, bytes = lines * sizeof(int32_t);
@@ -172,7 +176,11 @@ struct state *tokitai_open(int64_t m, int64_t n, uint64_t p, int64_t limit, int6
     return 0;
   }
   for (int64_t k = 0; k < lines; k++) s->lines[k] = (struct line){NONE}, s->queues[k] = NONE;
-  for (int64_t k = 0; k < size; k++) subtract(s, rows[k], m + columns[k], p - values[k]);
+  for (int64_t k = 0; k < size; k++) {
+    if (k + AHEAD < size)
+      __builtin_prefetch(s->table + hash(s, rows[k + AHEAD], m + columns[k + AHEAD]));
+    subtract(s, rows[k], m + columns[k], p - values[k]);
+  }
   for (int64_t k = m + n; k--;) requeue(s, k, s->lines[k].count);
   return s;
 }
@@ -189,4 +197,19 @@ int tokitai_eliminate(struct state *s, int64_t least, int64_t share, int64_t mos
     pivot_on(s, pivot);
   }
   return 1;
+}
+
+// Fills in the pivots' rows and columns, and those of the entries that are not zero, with their
+// values. Returns how many of those there are.
+int64_t tokitai_read(struct state *s, int64_t *const *pivots, int64_t *const *entries) {
+  for (int64_t k = 0; k < s->rank; k++) {
+    struct entry *e = s->entries + s->pivots[k];
+    pivots[0][k] = e->line[0], pivots[1][k] = e->line[1] - s->rows;
+  }
+  int64_t n = 0;
+  for (struct entry *e = s->entries; e < s->entries + s->size; e++) {
+    entries[0][n] = e->line[0], entries[1][n] = e->line[1] - s->rows, entries[2][n] = e->value;
+    n += e->value != 0;
+  }
+  return n;
 }

@@ -21,31 +21,20 @@ from tokitai_verify.exact.elimination import Elimination
 from tokitai_verify.exact.rings import Ring
 from tokitai_verify.runtime import toolchain
 from tokitai_verify.sparse.certificate import Certificate, Entries, Pivots, split
-from tokitai_verify.sparse.compressed import Compressed
+from tokitai_verify.sparse.compressed import Compressed, others
 
 MAX_FILL = 2**25
 """In C. An entry takes Python eight times the memory."""
 _DENSE = 512, 256, 2**28
 """The rest is dense once a pivot makes `least + area / share` updates, if its area is not vast."""
-_ENTRY = np.dtype([("line", "i4", 2), ("next", "i4", 2), ("value", "u8")])
-
-
-class _State(ctypes.Structure):
-    """How C's begins."""
-
-    _fields_ = (
-        ("entries", ctypes.c_void_p),
-        ("pivots", ctypes.c_void_p),
-        ("size", ctypes.c_int64),
-        ("rank", ctypes.c_int64),
-    )
 
 
 @cache
 def _library() -> ctypes.CDLL:
     library = toolchain.load(Path(__file__).with_suffix(".c").read_text(), ("-std=gnu11", "-O2"))
-    state, word = ctypes.POINTER(_State), ctypes.c_uint64
-    library.tokitai_open.argtypes, library.tokitai_open.restype = [word] * 8, state
+    state, word = ctypes.POINTER(ctypes.c_int64), ctypes.c_uint64
+    library.tokitai_open.argtypes = [word, word, word, word, word, ctypes.c_void_p]
+    library.tokitai_open.restype = state
     library.tokitai_eliminate.argtypes = [state, word, word, word]
     return library
 
@@ -57,25 +46,26 @@ def _no_room(a: Compressed, limit: int = MAX_FILL) -> InputError:
     )
 
 
+def _addresses(vectors: Any) -> Any:
+    return (ctypes.c_void_p * len(vectors))(*(vector.ctypes.data for vector in vectors))
+
+
 def _in_c(a: Compressed, p: int) -> Certificate:
-    library, arrays = _library(), (a.rows, a.columns, a.blocks.ravel().astype(np.uint64))
-    addresses = (array.ctypes.data for array in arrays)
-    if not (state := library.tokitai_open(*a.shape, p, MAX_FILL, len(a.rows), *addresses)):
+    library, given = _library(), (a.rows, a.columns, a.blocks.ravel())
+    arrays = [np.ascontiguousarray(vector, np.int64) for vector in given]
+    if not (state := library.tokitai_open(*a.shape, p, MAX_FILL, len(a.rows), _addresses(arrays))):
         raise _no_room(a)
     try:
         while (status := library.tokitai_eliminate(state, *_DENSE)) > 0:
             pass
         if status:
             raise _no_room(a)
-        own = state.contents
-        entries = np.frombuffer(ctypes.string_at(own.entries, own.size * _ENTRY.itemsize), _ENTRY)
-        order = np.frombuffer(ctypes.string_at(own.pivots, own.rank * 4), np.int32)
+        pivots, entries = np.empty((2, state[1]), np.int64), np.empty((3, state[0]), np.int64)
+        count = library.tokitai_read(state, _addresses(pivots), _addresses(entries))
     finally:
         library.tokitai_close(state)
-    rows, columns = (entries["line"][:, n].astype(np.int64) - n * a.shape[0] for n in range(2))
-    kept = np.flatnonzero(values := entries["value"].astype(a.domain.dtype))
-    factors = Entries(rows[kept], columns[kept], values[kept])
-    return Certificate(Pivots(rows[order], columns[order]), factors)
+    rows, columns, values = entries[:, :count]
+    return Certificate(Pivots(*pivots), Entries(rows, columns, values.astype(a.domain.dtype)))
 
 
 def _in_python(a: Compressed, ring: Ring) -> Certificate:
@@ -136,7 +126,7 @@ def eliminated(ring: Ring, a: Compressed) -> Certificate:
     # Entries that lie in the prime field stay in it.
     small = p and p < 2**64 and a.blocks.max(initial=0) < p
     found = _in_c(a, p) if p and small else _in_python(a, ring)
-    lines = zip(found.factors[:2], found.pivots, strict=True)
-    if np.logical_or(*(np.isin(*pair, kind="table") for pair in lines)).all():
+    lines = zip(found.factors[:2], a.shape, found.pivots, strict=True)
+    if not np.logical_and(*(others(*pair)[at] for at, *pair in lines)).any():
         return found
     return replace(found, rest=Elimination(ring, split(ring, a.shape, found).rest).factors)

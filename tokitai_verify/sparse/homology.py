@@ -26,17 +26,10 @@ from tokitai_verify.exact.rational import primes
 from tokitai_verify.exact.rings import Ring, ring_of
 from tokitai_verify.sparse import elimination, solving
 from tokitai_verify.sparse.certificate import Certificate, Entries, check_kernel, check_rank, modulo
-from tokitai_verify.sparse.compressed import Compressed
+from tokitai_verify.sparse.compressed import Compressed, others
 from tokitai_verify.sparse.matrix import Matrix
 
 _NONE = np.arange(0)
-
-
-def _others(length: int, *taken: np.ndarray) -> np.ndarray:
-    left = np.ones(length, bool)
-    for lines in taken:
-        left[lines] = False
-    return left
 
 
 class RankCertificate(NamedTuple):
@@ -58,7 +51,7 @@ class _Reduced:
         given: RankCertificate | None = None,
     ) -> None:
         self.ring, self.a, self._cleared = ring, a, cleared
-        kept = a.kept(_others(a.shape[1], cleared)[a.columns]) if len(cleared) else a
+        kept = a.kept(others(a.shape[1], cleared)[a.columns]) if len(cleared) else a
         if given:
             self._verify(kept, given)
             return
@@ -99,7 +92,7 @@ class _Reduced:
 
     @property
     def free(self) -> np.ndarray:
-        return np.flatnonzero(_others(self.a.shape[1], self._cleared, self.pivots.columns))
+        return np.flatnonzero(others(self.a.shape[1], self._cleared, self.pivots.columns))
 
     @cached_property
     def kernel(self) -> Matrix:
