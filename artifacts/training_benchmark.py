@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -119,27 +120,31 @@ def memory(preset: str, batch: int, routed: bool) -> dict[str, Any]:
 
 
 def case(preset: str, batch: int, rounds: int) -> dict[str, Any]:
+    """Memory is measured at the largest batch, where activations count for most."""
     found = speed(preset, batch, rounds if preset == "nano" else -(-rounds // 3))
-    return found | memory(preset, batch, found["routed"]["pytorch"])
+    largest = batch == max(CASES[preset])
+    return found | (memory(preset, batch, found["routed"]["pytorch"]) if largest else {})
 
 
 def digits() -> dict[str, Any]:
     """`tokitai-prove train` with its defaults. The seed draws the split and the weights."""
     x, y = load_digits(return_X_y=True)
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(path := Path(folder, "digits.npz"), x=x, y=y)
-        command = [Path(sys.executable).with_name("tokitai-prove"), "train", path, "--json"]
-        runs = [
-            json.loads(subprocess.check_output([*command, "--fresh", f"--seed={n}"], cwd=folder))
-            for n in range(SEEDS)
-        ]
+    command = [Path(sys.executable).with_name("tokitai-prove"), "train", "digits.npz", "--json"]
+
+    def train(seed: int) -> Any:
+        own = [f"--seed={seed}", f"--checkpoint={seed}.tkp1", "--threads=1"]
+        return json.loads(subprocess.check_output([*command, *own], cwd=folder))
+
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(THREADS) as beside:
+        np.savez(Path(folder, "digits.npz"), x=x, y=y)
+        runs = [train(0), *beside.map(train, range(1, SEEDS))]  # the first builds the kernels
     accuracy = [round(run["held_out"]["accuracy"], 4) for run in runs]
     return {"steps": runs[0]["steps"], "rows": runs[0]["rows"], "accuracy": accuracy}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7, help="for nano; tiny gets a third")
+    parser.add_argument("--rounds", type=int, default=6, help="for nano; tiny gets a third")
     parser.add_argument("--only", nargs="+", default=(), help="parts; the others are kept")
     arguments, output = parser.parse_args(), Path(__file__).with_name("training.json")
     torch.set_num_threads(THREADS)
