@@ -52,6 +52,11 @@ def test_each_output_replaces_its_input_in_place_where_that_is_safe():
     assert len(returned.keys() & {"a", "b"}) == 1
 
 
+def test_a_saved_plan_keeps_its_kernels_in_place(tmp_path):
+    plan().save(tmp_path / "step.tkplan")
+    assert assert_follows_the_reference(tv.load_plan(tmp_path / "step.tkplan"))._updating.olds
+
+
 @pytest.mark.parametrize("options", [{"target": "reference"}, {"mode": "reference"}])
 def test_other_targets_and_modes_give_the_same(options):
     assert_follows_the_reference(tv.compile(step, **options))

@@ -89,6 +89,7 @@ def test_numbers_that_are_not_whole_are_values(written):
         ("a,b", "2023,2024", "line 1, column 3: 'kind' occurs only here"),
         ("a,b,kind", "0,1,2", "line 1: this row may number the columns"),
         ("dog", "cat", "2 to 10000 classes, and column 'kind' has 1"),
+        (CLEAN, "kind\ncat\ndog", "has no column but the label"),
         ("\n".join(ROWS), "", "holds no rows"),
     ],
 )
@@ -133,6 +134,7 @@ def test_sqlite_is_only_read_and_its_names_are_text(tmp_path):
     before = path.read_bytes()
     assert_clean(examples := learned(path, table, ["select"]))
     assert examples.schema.features == ['a"', "b, c"]
+    assert_clean(learned(path, table, ignore=["id"]))
     for name, message in [
         (None, "choose a table of .* with --table"),
         ("other --", "has no table 'other --'"),

@@ -153,6 +153,8 @@ def _classes(source: Source, names: Sequence[str], task: str | None) -> list[Lab
 def _examples(
     source: Source, schema: Schema, features: Sequence[str], labels: Sequence[str]
 ) -> Examples:
+    if not features:
+        raise InputError(f"{source.path} has no column but the label, {listed(labels)}")
     x = _numbers(source, features, "; --ignore leaves a column out, and --label predicts it")
     if not labels or schema.classes is None:
         return Examples(schema, x, _numbers(source, labels) if labels else None)
@@ -163,7 +165,7 @@ def _examples(
 
 def _opened(path: Path, table: str | None, ignore: Sequence[str], known: Known) -> Source:
     source = read_source(path, table, known)
-    for name in {*map(source.find, ignore)}:
+    for name in {*map(source.find, ignore), *source.index}:
         del source.columns[name]
     counts = {name: len(x) if x.ndim else 0 for name, x in source.columns.items()}
     if not any(x.ndim and x.size for x in source.columns.values()):
@@ -194,8 +196,7 @@ def to_learn(
         raise InputError(f"the task is {' or '.join(TASKS)}, not {task!r}")
     source = _opened(path, table, ignore, Known(labels))
     labels = [*dict.fromkeys(map(source.find, labels))] or [_usual_label(source)]
-    if not (features := [name for name in source.columns if name not in labels]):
-        raise InputError(f"{path} has no column but the label, {listed(labels)}")
+    features = [name for name in source.columns if name not in labels]
     schema = Schema(features, source.named, labels, _classes(source, labels, task))
     return _examples(source, schema, features, labels)
 

@@ -36,7 +36,7 @@ class Scaling:
 
     @staticmethod
     def of(values: np.ndarray) -> "Scaling":
-        deviation = np.where(np.ptp(values, 0) > 0, values.std(0, np.float64), 1)
+        deviation = np.where(values.min(0) < values.max(0), values.std(0, np.float64), 1)
         return Scaling(values.mean(0, np.float64).tolist(), deviation.tolist())
 
     @cached_property

@@ -37,6 +37,8 @@ class Source:
     named: bool
     """Whether the names say what the columns hold. Otherwise their order does."""
     lines: Sequence[int] = ()
+    index: Sequence[str] = ()
+    """A column that only numbers the rows."""
 
     def place(self, row: int, column: str) -> str:
         where = f"line {self.lines[row]}" if self.lines else f"row {row + 1}"
@@ -121,8 +123,7 @@ def _csv(path: Path, known: Known) -> Source:
             *(a or b for a, b in zip(heading[1:], names[1:], strict=True)),
         ]
     columns = _by_name(where, names, (cells for _, cells in rows))
-    columns.pop("", None)
-    return Source(path, columns, named, [line for line, _ in rows])
+    return Source(path, columns, named, [line for line, _ in rows], [""] * ("" in columns))
 
 
 def _npz(path: Path) -> Source:
@@ -135,7 +136,6 @@ def _npz(path: Path) -> Source:
 
 
 def _sqlite(path: Path, table: str | None) -> Source:
-    """A table's own row number, its `INTEGER PRIMARY KEY`, is left out."""
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as base:
             found = base.execute("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")
@@ -150,9 +150,8 @@ def _sqlite(path: Path, table: str | None) -> Source:
             columns = _by_name(str(path), [each[0] for each in rows.description], rows)
     except sqlite3.Error as error:
         raise InputError(f"{path} is not a readable SQLite database: {error}") from error
-    if len(keys) == 1 and keys[0][1] == "INTEGER":
-        del columns[keys[0][0]]
-    return Source(path, columns, True)
+    index = [name for name, type in keys if type == "INTEGER" and len(keys) == 1]
+    return Source(path, columns, True, index=index)
 
 
 def read_source(path: Path, table: str | None, known: Known) -> Source:
