@@ -1,0 +1,55 @@
+"""The plan of `examples/layers.py` beside the one that ignores precision and covers.
+
+That one is the same program modulo 5^20, which has no digits to leave out, glued first and then
+multiplied whole. Writes `artifacts/layers_speed.json`. Run it on an idle machine: `make layers`.
+"""
+
+import argparse
+import json
+import runpy
+from functools import partial
+from pathlib import Path
+
+import benchmark
+import flint
+import numpy as np
+from exact_benchmark import race, timed
+
+import tokitai_verify as tv
+
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples/layers.py"))
+MODULUS = EXAMPLE["P"] ** EXAMPLE["DIGITS"]
+POINTS, WIDTH = 4096, 1024
+
+
+def by_flint(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    left, right = (flint.nmod_mat(x.tolist(), MODULUS) for x in (a, b))
+    return np.array([*map(int, (left * right).entries())], np.uint64).reshape(len(a), -1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--output", type=Path, default=Path(__file__).with_name("layers_speed.json"))
+    arguments = parser.parse_args()
+    cover, found = tv.Cover.boxes(POINTS, 4, overlap=16), {}
+    programs = {
+        "layered": EXAMPLE["mixing"](cover, WIDTH),
+        "whole": EXAMPLE["mixing"](cover, WIDTH, tv.Zmod(MODULUS)),
+    }
+    for valuation in (17, 14, 10, 0):
+        inputs = EXAMPLE["operands"](cover, WIDTH, valuation)
+        expected = by_flint(cover.glue(inputs[:4]), inputs[4])
+        for threads in (1, 2):
+            plans = {name: tv.compile(each, threads=threads) for name, each in programs.items()}
+            assert all(np.array_equal(plan(*inputs), expected) for plan in plans.values())
+            runners = {name: timed(partial(plan, *inputs)) for name, plan in plans.items()}
+            name = f"valuation {valuation}, {threads} threads"
+            found[name] = race(name, runners, arguments.rounds)
+    rewrites = {name: sorted({s.rule for s in each.ledger.rewrites}) for name, each in plans.items()}
+    report = {"machine": benchmark.machine(), "rewrites": rewrites, "races": found}
+    arguments.output.write_text(json.dumps(report, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
