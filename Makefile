@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test demo lint benchmark covers tuning sparse gpu kernels mutation networks equivalence rules gradients pairs nodes record elementary tutorial training
+.PHONY: layers test demo lint benchmark covers tuning sparse gpu kernels mutation networks equivalence rules gradients pairs nodes record elementary tutorial training
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --maxprocesses 8
@@ -34,6 +34,9 @@ gpu: .venv/dev
 # Sheaf Laplacians beside SciPy, and Betti numbers beside GUDHI.
 sparse: .venv/dev
 	$(BIN)/python artifacts/sparse_benchmark.py
+
+layers: .venv/dev
+	$(BIN)/python artifacts/layers_benchmark.py
 
 tutorial: .venv/dev
 	$(BIN)/python examples/gemm/race.py

@@ -1,7 +1,8 @@
 """The plan of `examples/layers.py` beside the one that ignores precision and covers.
 
-That one is the same program modulo 5^20, which has no digits to leave out, glued first and then
-multiplied whole. Writes `artifacts/layers_speed.json`. Run it on an idle machine: `make layers`.
+That one is the same program modulo 5^20, which has no digits to leave out, and with the gluing done
+before the call, so that one tiled product is all that is timed.
+Writes `artifacts/layers_speed.json`. Run it on an idle machine: `make layers`.
 """
 
 import argparse
@@ -30,23 +31,29 @@ def by_flint(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--output", type=Path, default=Path(__file__).with_name("layers_speed.json"))
+    parser.add_argument(
+        "--output", type=Path, default=Path(__file__).with_name("layers_speed.json")
+    )
     arguments = parser.parse_args()
-    cover, found = tv.Cover.boxes(POINTS, 4, overlap=16), {}
+    cover, ring, found = tv.Cover.boxes(POINTS, 4, overlap=16), tv.Zmod(MODULUS), {}
     programs = {
         "layered": EXAMPLE["mixing"](cover, WIDTH),
-        "whole": EXAMPLE["mixing"](cover, WIDTH, tv.Zmod(MODULUS)),
+        "whole": tv.program(lambda a, b: a @ b, a=ring[POINTS, WIDTH], b=ring[WIDTH, WIDTH // 2]),
     }
     for valuation in (17, 14, 10, 0):
         inputs = EXAMPLE["operands"](cover, WIDTH, valuation)
-        expected = by_flint(cover.glue(inputs[:4]), inputs[4])
+        given = {"layered": inputs, "whole": [cover.glue(inputs[:4]), inputs[4]]}
+        expected = by_flint(*given["whole"])
         for threads in (1, 2):
             plans = {name: tv.compile(each, threads=threads) for name, each in programs.items()}
-            assert all(np.array_equal(plan(*inputs), expected) for plan in plans.values())
-            runners = {name: timed(partial(plan, *inputs)) for name, plan in plans.items()}
+            calls = {name: partial(plan, *given[name]) for name, plan in plans.items()}
+            assert all(np.array_equal(call(), expected) for call in calls.values())
+            runners = {name: timed(call) for name, call in calls.items()}
             name = f"valuation {valuation}, {threads} threads"
             found[name] = race(name, runners, arguments.rounds)
-    rewrites = {name: sorted({s.rule for s in each.ledger.rewrites}) for name, each in plans.items()}
+    rewrites = {
+        name: sorted({s.rule for s in each.ledger.rewrites}) for name, each in plans.items()
+    }
     report = {"machine": benchmark.machine(), "rewrites": rewrites, "races": found}
     arguments.output.write_text(json.dumps(report, indent=1) + "\n")
 

@@ -24,14 +24,15 @@ def mixing(cover: tv.Cover, width: int, domain: tv.Domain = Z) -> tv.Program:
     return tv.program(mix, **types, weights=domain[width, width // 2])
 
 
-def operands(cover: tv.Cover, width: int, valuation: int = 17) -> list[np.ndarray]:
+def operands(cover: tv.Cover, width: int, valuation: int = 17, domain=Z) -> list[np.ndarray]:
     """The sections, which have all their digits in two places alone, and the weights."""
     random, points = np.random.default_rng(0), cover.space.size
-    field = random.integers(P ** (DIGITS - valuation), size=(points, width), dtype=np.uint64)
-    field *= P**valuation
+    p, digits = domain.prime, domain.digits
+    field = random.integers(p ** (digits - valuation), size=(points, width), dtype=np.uint64)
+    field *= p**valuation
     for start in (points // 10, points * 6 // 10):
         field[start : start + points // 100] += 1
-    weights = random.integers(P**DIGITS, size=(width, width // 2), dtype=np.uint64)
+    weights = random.integers(p**digits, size=(width, width // 2), dtype=np.uint64)
     return [*cover.restrict(field), weights]
 
 

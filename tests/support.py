@@ -10,6 +10,8 @@ import pytest
 
 import tokitai_verify as tv
 from tokitai_verify.algebra.types import CONVERSIONS, ELEMENTARY, MACHINE, TESTS, TRUTH
+from tokitai_verify.producers import strata
+from tokitai_verify.producers.cost import Cost
 from tokitai_verify.reference import samples
 from tokitai_verify.reference.operators import same_bits
 
@@ -90,3 +92,9 @@ def signatures():
         for op in (*machine.operators - {"choose", *{*ELEMENTARY} - RECIPES}, *MOVES):
             result = TRUTH if op in TESTS else "i64" if op == "above" else type
             yield op, TRUTH if op == "where" else type, result
+
+
+def with_dear_products(monkeypatch):
+    """So that strata pay on small matrices."""
+    monkeypatch.setattr(strata, "words_cost", lambda _, *sizes: Cost(100 * math.prod(sizes)))
+    monkeypatch.setattr(strata, "_STRATUM", 10.0)

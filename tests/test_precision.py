@@ -1,10 +1,11 @@
 """P-adic integers in programs: truncation that moves early, and products in strata."""
 
+import runpy
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import ROOT, integers
+from support import ROOT, integers, rules, with_dear_products
 
 import tokitai_verify as tv
 from tokitai_verify.algebra.expr import Function
@@ -41,7 +42,7 @@ def assert_right(plan, a, b, c):
 
 
 def test_a_product_is_lifted_only_where_valuations_require(plan, monkeypatch):
-    monkeypatch.setitem(strata._NANOSECONDS, "term", 100.0)
+    with_dear_products(monkeypatch)
     done, times = [], plan._times
 
     def counted(a, b, ring, threads):
@@ -65,7 +66,7 @@ def test_it_serves_units_and_empty_axes(plan):
 def test_a_false_certificate_licenses_no_product(plan, monkeypatch):
     honest = strata._mended
     monkeypatch.setattr(strata, "_mended", lambda *args: np.maximum(honest(*args), 5))
-    monkeypatch.setitem(strata._NANOSECONDS, "term", 100.0)
+    with_dear_products(monkeypatch)
     with pytest.raises(tv.RefutedError, match="of a have a lower valuation than it says"):
         plan(*operands())
 
@@ -156,6 +157,20 @@ def test_an_input_must_have_all_its_digits():
         plan(tv.Padic(["1 + O(3^4)"], domain=Z))
     with pytest.raises(tv.InputError, match=r"is in Zp\(5, 10\), not in Zp\(3, 10\)"):
         plan(tv.Padic([1], domain=tv.Zp(5, 10)))
+
+
+def test_one_plan_has_every_layer(monkeypatch):
+    """The example, in fewer digits and points."""
+    with_dear_products(monkeypatch)
+    example, cover = runpy.run_path(ROOT / "examples/layers.py"), tv.Cover.boxes(800, 4, overlap=2)
+    plan = tv.compile(example["mixing"](cover, 300, Z), mode="reference")
+    *sections, weights = example["operands"](cover, 300, 5, Z)
+    plan(*sections, weights)
+    assert plan.ledger.runs[-1]["cross_check"]["compared"] == 800 * 150
+    assert {"split by cover", "lift by valuation"} < {*rules(plan)}
+    sections[1][0, 7] += 1
+    with pytest.raises(tv.GluingError, match="opens 0 and 1 disagree"):
+        plan(*sections, weights)
 
 
 def test_format_3_opens_with_strata(monkeypatch):

@@ -51,7 +51,10 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("rule", {**dict.fromkeys(r.name for r in (*ALGEBRA, *FOR_A_CPU)), **CASES})
+ON_FLOATS = (rule.name for rule in (*ALGEBRA, *FOR_A_CPU) if rule.name != "lift by valuation")
+
+
+@pytest.mark.parametrize("rule", {**dict.fromkeys(ON_FLOATS), **CASES})
 def test_rule_fires_is_proved_and_keeps_the_value(rule):
     function, shapes = CASES[rule]
     compiled = tv.compile(traced(function, **shapes), mode="reference")

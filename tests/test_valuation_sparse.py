@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import integers
+from support import integers, with_dear_products
 
 import tokitai_verify as tv
 from tokitai_verify.producers import strata
@@ -16,8 +16,7 @@ DOMAIN, MODULUS = tv.Zp(3, DIGITS), 3**DIGITS
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
     monkeypatch.setattr(strata, "_TILE", 4)
-    monkeypatch.setitem(strata._NANOSECONDS, "stratum", 10.0)
-    monkeypatch.setitem(strata._NANOSECONDS, "term", 100.0)
+    with_dear_products(monkeypatch)
 
 
 def tiled(rows, columns, seed, p=3, digits=DIGITS):

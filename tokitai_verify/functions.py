@@ -26,6 +26,7 @@ from tokitai_verify.padic.balls import Balls
 from tokitai_verify.padic.certificate import ValuationCertificate, centres, known_digits
 from tokitai_verify.producers import strata
 from tokitai_verify.runtime.strata import layered_product
+from tokitai_verify.source import isa
 
 
 class Pluq(NamedTuple):
@@ -163,7 +164,11 @@ def valuation_sparse_matmul(
     engine.rely_on(LAYERED)
     result = np.empty((len(left), right.shape[1]), left.dtype)
     propose = partial(
-        strata.propose, domain, strata.digits_for(domain), engine.options.policy.weights
+        strata.propose,
+        domain,
+        strata.digits_for(domain),
+        isa.chosen(),
+        engine.options.policy.weights,
     )
     used = layered_product(left, right, result, domain, propose, partial(product, engine=engine))
     tables = {each.name: getattr(used, each.name) for each in fields(used)}

@@ -169,10 +169,10 @@ class Plan:
         if isinstance(node.op, Opaque):
             return unproved.driver(node, self._options.numerics, self._options.mode)
         op = node.op
-        assert self._admitted and isinstance(op, LayeredMatMul)
+        assert self._admitted and self._proposal and isinstance(op, LayeredMatMul)
         domain = padic_domain(op, self._admitted.derivation.graph.types[node.name])
         digits, weights = Digits(domain.digits, op.shifts), self._options.policy.weights
-        propose = partial(strata.propose, domain, digits, weights)
+        propose = partial(strata.propose, domain, digits, isa.ISAS[self._proposal.isa], weights)
         return driver(op, domain, propose, lambda *args, threads: self._times(*args, threads))
 
     @cached_property

@@ -103,6 +103,7 @@ class Digits(Decomposition):
 
     digits: int
     shifts: tuple[int, ...]
+    name = "digits in strata"
     layer = "precision"
     reconstruction = "sum"
 

@@ -37,7 +37,7 @@ def holds(formula: Any, *arrays: Any) -> Any:
 
 
 @lru_cache(64)
-def _divisibility(p: int, digits: int, dtype: np.dtype[Any]) -> tuple[np.ndarray, np.ndarray]:
+def divisibility(p: int, digits: int, dtype: np.dtype[Any]) -> tuple[np.ndarray, np.ndarray]:
     """For each v, a factor and a limit: p^v divides x if and only if `x * factor <= limit`.
 
     The product wraps. For an odd p it is the quotient, as the factor is the inverse of p^v.
@@ -61,7 +61,7 @@ def overstated(
         if x.dtype == np.object_:
             failing = (band % domain.prime ** claimed.astype(object) != 0).any(0)
         else:
-            factors, limits = _divisibility(domain.prime, domain.digits, x.dtype)
+            factors, limits = divisibility(domain.prime, domain.digits, x.dtype)
             failing = (
                 np.multiply(band, factors[claimed], out=room[: len(band)]).max(0) > limits[claimed]
             )

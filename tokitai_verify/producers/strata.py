@@ -10,43 +10,25 @@ import numpy as np
 
 from tokitai_verify.algebra.exact import PadicDomain
 from tokitai_verify.algebra.layers import Digits
-from tokitai_verify.checker.strata import Doubts, Strata, pooled
+from tokitai_verify.checker.strata import Doubts, Strata, divisibility, pooled
 from tokitai_verify.producers.cost import Amount, Cost, Weights
+from tokitai_verify.producers.products import digits_of, products_of, words_cost
+from tokitai_verify.source.isa import Isa
 
-_TILE, _MOST_TILES, _SAMPLES = 64, 64, 24
-_NANOSECONDS = {"term": 0.0055, "factor": 0.45, "output": 0.5, "copy": 2.0, "stratum": 150_000.0}
-"""For each modulus of a product: a term, a factor, an output. For a stratum: a factor, itself."""
+_TILE, _MOST_TILES, _SAMPLES = 64, 64, 16
+_MOVE, _STRATUM = 1.0, 150_000.0
+"""Nanoseconds to take an element's digits out or to put them back, and to begin a stratum."""
 _WORTH_A_KERNEL = 0.7
 """A number of digits gets kernels of its own if it costs this share of the next, or less."""
+_USUAL_TERMS = 2**10
 
 
-def _moduli(prime: int, digits: int) -> float:
+@lru_cache(1024)
+def _products(prime: int, digits: int) -> int:
     """How many products of bytes make one to so many digits."""
-    bits = digits * math.log2(prime)
-    return 1 if bits <= 8 else 4 if bits <= 16 else (2 * bits + 10) / 7.8
-
-
-def product_cost(moduli: Amount, rows: Amount, terms: Amount, columns: Amount) -> Cost:
-    price, outputs = _NANOSECONDS, rows * columns
-    each = terms * (outputs * price["term"] + (rows + columns) * price["factor"])
-    return Cost(time=moduli * (each + outputs * price["output"]))
-
-
-def stratum_cost(moduli: Amount, rows: Amount, terms: Amount, columns: Amount) -> Cost:
-    """Its digits are taken out of both factors, and put in their place in the result."""
-    moved = terms * (rows + columns) + rows * columns
-    around = Cost(time=moved * _NANOSECONDS["copy"] + _NANOSECONDS["stratum"])
-    return product_cost(moduli, rows, terms, columns) + around
-
-
-def expected_costs(domain: PadicDomain, rows: int, terms: int, columns: int) -> tuple[Cost, Cost]:
-    """Of the whole product, and of strata. Half the rows are taken to need the fewest digits."""
-    full, least = (
-        _moduli(domain.prime, domain.digits - digits_for(domain).shifts[n]) for n in (0, -1)
-    )
-    halves = (stratum_cost(moduli, rows / 2, terms, columns) for moduli in (full, least))
-    checks = Cost(checks=terms * (rows + columns))
-    return product_cost(full, rows, terms, columns), sum(halves, checks)
+    if (modulus := prime**digits) < 2**64:
+        return products_of(digits_of(modulus, _USUAL_TERMS))
+    return int((modulus.bit_length() // 8 + 1) ** 2)
 
 
 @lru_cache(64)
@@ -55,14 +37,39 @@ def digits_for(domain: PadicDomain) -> Digits:
     filling = (int(bits / math.log2(p)) for bits in (8, 16))
     kept = [digits]
     for fewer in sorted({*filling, *(-(-digits * n // 4) for n in (1, 2, 3))}, reverse=True):
-        if fewer and _moduli(p, fewer) <= _WORTH_A_KERNEL * _moduli(p, kept[-1]):
+        if 0 < fewer < digits and _products(p, fewer) <= _WORTH_A_KERNEL * _products(p, kept[-1]):
             kept.append(fewer)
     return Digits(digits, tuple(digits - fewer for fewer in kept))
 
 
+def _stratum_cost(isa: Isa, products: Amount, rows: Amount, terms: Amount, columns: Amount) -> Cost:
+    moved = terms * (rows + columns) + rows * columns
+    return words_cost(isa, products, rows, terms, columns) + Cost(moved * _MOVE + _STRATUM)
+
+
+def expected_costs(
+    isa: Isa, domain: PadicDomain, rows: int, terms: int, columns: int
+) -> tuple[Cost, Cost]:
+    """Of the whole product, and of strata. Most rows are taken to need the fewest digits: whoever
+    asks for p-adic numbers, and not for residues, expects valuations."""
+    full, least = (
+        _products(domain.prime, domain.digits - s) for s in (0, digits_for(domain).shifts[-1])
+    )
+    strata = (
+        _stratum_cost(isa, products, rows * share, terms, columns)
+        for products, share in ((full, 1 / 8), (least, 7 / 8))
+    )
+    checks = Cost(checks=terms * (rows + columns))
+    return words_cost(isa, full, rows, terms, columns), sum(strata, checks)
+
+
 def _valuations(numbers: np.ndarray, domain: PadicDomain) -> Any:
+    """The least along the last axis."""
+    if numbers.dtype != np.object_:
+        factors, limits = divisibility(domain.prime, domain.digits, numbers.dtype)
+        return ((numbers.T[..., None] * factors).max(0) <= limits).sum(-1) - 1
     powers = domain.prime ** np.arange(domain.digits + 1).astype(object)
-    return np.searchsorted(powers, np.gcd(numbers.astype(object), powers[-1:]))
+    return np.searchsorted(powers, np.gcd(np.gcd.reduce(numbers, -1), powers[-1:]))
 
 
 def _sampled(x: np.ndarray, tile: int, domain: PadicDomain) -> np.ndarray:
@@ -79,7 +86,7 @@ def _sampled(x: np.ndarray, tile: int, domain: PadicDomain) -> np.ndarray:
     doubtful = (
         ~(samples[..., :4] % domain.prime != 0).any(-1) if domain.digits > 1 else ~samples.any(-1)
     )
-    found[doubtful] = _valuations(np.gcd.reduce(samples[doubtful], -1), domain)
+    found[doubtful] = _valuations(samples[doubtful], domain)
     return found
 
 
@@ -87,7 +94,7 @@ def _mended(x: np.ndarray, tile: int, domain: PadicDomain, guessed: Any, doubted
     found = guessed.copy()
     for i, j in doubted:
         part = x[i * tile : (i + 1) * tile, j * tile : (j + 1) * tile]
-        found[i, j] = _valuations(np.gcd.reduce(part, None, keepdims=True), domain).item()
+        found[i, j] = _valuations(part.reshape(1, -1), domain).item()
     return found
 
 
@@ -105,22 +112,24 @@ def _groupings(valuations: np.ndarray) -> Iterator[np.ndarray]:
 class _Prices:
     """Of a block, for each choice of the parts that it computes. The full one is always there."""
 
-    def __init__(self, prime: int, digits: Digits, tile: int, weights: Weights) -> None:
-        self.digits, self.tile, self.weights = digits, tile, weights
+    def __init__(self, prime: int, digits: Digits, tile: int, isa: Isa, weights: Weights) -> None:
+        self.digits, self.tile, self.isa, self.weights = digits, tile, isa, weights
         parts = np.arange(len(digits.shifts))
         chosen = np.array([(1, *rest) for rest in product((0, 1), repeat=len(parts) - 1)])
         self.served = np.maximum.accumulate(chosen * parts, 1)
         """For each choice, the part in which the terms of each part are computed."""
         self.moved = (self.served.T[:, :, None] == parts).reshape(len(parts), -1) * 1.0
-        self.moduli = np.array([_moduli(prime, digits.digits - s) for s in digits.shifts])
+        self.products = np.array([_products(prime, digits.digits - s) for s in digits.shifts])
 
     def __call__(self, sums: np.ndarray, heights: Any, widths: Any) -> tuple[float, np.ndarray]:
         """The least time of blocks whose terms have these valuations, and the shifts for it."""
-        parts, count = self.digits.owners(sums), len(self.moduli)
+        parts, count = self.digits.owners(sums), len(self.products)
         live = (sums < self.digits.digits) * self.tile
         own = np.stack([((parts == n) * live).sum(1) for n in range(count)], -1)
         terms = (own @ self.moved).reshape(*own.shape[:2], *self.served.shape)
-        cost = stratum_cost(self.moduli, heights[:, None, None, None], terms, widths[:, None, None])
+        cost = _stratum_cost(
+            self.isa, self.products, heights[:, None, None, None], terms, widths[:, None, None]
+        )
         times = (self.weights.of(cost) * (terms > 0)).sum(-1)
         served = self.served[times.argmin(-1)[:, None], parts]
         return float(times.min(-1).sum()), np.array(self.digits.shifts)[served]
@@ -129,6 +138,7 @@ class _Prices:
 def propose(
     domain: PadicDomain,
     digits: Digits,
+    isa: Isa,
     weights: Weights,
     a: np.ndarray,
     b: np.ndarray,
@@ -143,7 +153,7 @@ def propose(
         right = _mended(b, tile, domain, guess.right, doubts[1])
     else:
         left, right = _sampled(a, tile, domain), _sampled(b, tile, domain)
-    prices, found = _Prices(domain.prime, digits, tile, weights), list[tuple[float, Strata]]()
+    prices, found = _Prices(domain.prime, digits, tile, isa, weights), list[tuple[float, Strata]]()
 
     def cuts(valuations: np.ndarray, length: int) -> list[tuple[np.ndarray, np.ndarray, Any]]:
         lengths = np.minimum(tile, length - np.arange(0, length, tile))

@@ -74,13 +74,13 @@ def lift_by_valuation(match: Match) -> str | None:
     op, domain = match.node.op, match.type(match.node.name).domain
     if op.precision != "filtered" or op.driven or not isinstance(domain, PadicDomain):
         return None
-    assert isinstance(op, MatMul)
+    assert isinstance(op, MatMul) and match.graph.isa
     *rows, columns = match.type(match.node.name).shape
     sizes = (
         match.chooser.typical(*axes)
         for axes in (rows, [_inner(match.graph, match.node)], [columns])
     )
-    (whole, layered), digits = expected_costs(domain, *sizes), digits_for(domain)
+    (whole, layered), digits = expected_costs(match.graph.isa, domain, *sizes), digits_for(domain)
     ways = Candidate("all of them", whole), Candidate("as valuations require", layered, (digits,))
     if match.chooser.choose(match.node, "which digits", *ways) == ways[0].name:
         return None
