@@ -37,9 +37,9 @@ def gluing(name: str, cover: tv.Cover, x: np.ndarray) -> Job:
 
 
 def jobs() -> Iterator[Job]:
-    x, w, grid = drawn(4096, 512), drawn(512, 512), drawn(1024, 2048)
+    x, w, grid = drawn(4096, 512), drawn(512, 512), drawn(4096, 4096)
     rows, boxes = tv.Cover.boxes(4096, 4, overlap=16), tv.Cover.boxes(grid.shape, 2)
-    yield gluing("check and glue 4 intervals", rows, x)
+    yield gluing("check and glue 4 intervals", rows, grid)
     yield gluing("check and glue 4 boxes", tv.Cover.boxes(grid.shape, 2, overlap=16), grid)
     owners, shared = random.integers(0, 4, 10**6), random.random(10**6) < 0.01
     listed = tv.Cover(10**6, [(owners == n) | shared for n in range(4)])
