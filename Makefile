@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: layers test demo lint benchmark covers tuning sparse gpu kernels mutation networks equivalence rules gradients pairs nodes record elementary tutorial training
+.PHONY: learners checkpoints killed
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --maxprocesses 8
@@ -90,6 +91,19 @@ pairs: .venv/dev
 # ONNX's own node tests, through proved and compiled kernels.
 nodes: .venv/dev
 	$(BIN)/python artifacts/node_tests.py
+
+# 100 steps of each learner beside PyTorch's.
+learners: .venv/dev
+	$(BIN)/pip install --quiet torch
+	$(BIN)/python artifacts/learners.py
+
+# A 1 GB checkpoint beside safetensors. It needs 2 GB of disk here while it runs.
+checkpoints: .venv/dev
+	$(BIN)/python artifacts/checkpoint_benchmark.py
+
+# Training that is killed 20 times must end with the bytes of an unbroken run.
+killed: .venv/dev
+	$(BIN)/python artifacts/killed.py
 
 # After any change to an elementary function: try every f32, and write artifacts/elementary.json.
 elementary: .venv/dev

@@ -31,7 +31,7 @@ def continuation() -> dict:
     """Of AdamW on 84 million weights, with random bits in every array."""
     system = System("layers", [Parameter((WIDTH, WIDTH)) for _ in range(LAYERS)], AdamW(0.1))
     trainer = Trainer(system, lambda layers, _: layers[0].sum(), {"x": [0]}, target="reference")
-    found, generator = trainer.continuation, np.random.default_rng(0)
+    found, generator = trainer._continuation(), np.random.default_rng(0)
     for array in (*found["parameters"].values(), *found["learner_state"].values()):
         if array.ndim:
             generator.random(out=array, dtype=np.float32)
@@ -56,6 +56,8 @@ def evict(path: Path) -> None:
 
 
 def timed(call: Callable[..., object], *arguments: object) -> float:
+    # A virtual machine gives idle pages back to its host, and whoever touched them first would pay.
+    np.ones(LAYERS * WIDTH**2 * 4, np.float32)
     start, _result = time.perf_counter(), call(*arguments)  # kept, so that freeing it is not timed
     return time.perf_counter() - start
 

@@ -182,7 +182,13 @@ def save_checkpoint(path: str | os.PathLike[str], checkpoint: Checkpoint | Conti
     if not isinstance(checkpoint, Checkpoint):
         checkpoint = checkpoint_of(checkpoint)
     with atomic_file(_path_of(path)) as file:
-        config = _transfer(checkpoint, file.write)
+
+        def write(chunk: _Chunk) -> None:
+            # The advice sets the disk to work now, so the sync at the end has little left to do.
+            if (size := file.write(chunk)) == tkp1.CHUNK:
+                os.posix_fadvise(file.fileno(), file.tell() - size, size, os.POSIX_FADV_DONTNEED)
+
+        config = _transfer(checkpoint, write)
         file.seek(tkp1.CONFIG_OFFSET)
         file.write(config.encode())
 

@@ -1,15 +1,16 @@
 """One training step as one plan: the loss, its gradient and the learner's update."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import fields
 from typing import Any
 
-from tokitai_verify.algebra.codec import encode
 from tokitai_verify.algebra.domains import TensorType, f32, f64
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.tensor import Builder, Tensor
 from tokitai_verify.frontend.tracer import TRACING, Program, program
+from tokitai_verify.graph.custom import Opaque
 from tokitai_verify.graph.graph import Draft, Graph
+from tokitai_verify.graph.op import Op
 from tokitai_verify.storage import digest
 from tokitai_verify.training.paths import Path, name_of, path_of
 from tokitai_verify.training.schema import Cell, slot_cell
@@ -99,13 +100,17 @@ def traced(system: System, loss: Loss, batch_types: Mapping[str, TensorType]) ->
     return program(step)
 
 
+def _spelled(op: Op) -> str:
+    """The same in every process, and after its class has gained a field with a default."""
+    if isinstance(op, Opaque):
+        return f"{op}{sorted(op.call.attributes.items())}"
+    given = {f.name: getattr(op, f.name) for f in fields(op) if getattr(op, f.name) != f.default}
+    return f"{type(op).__name__}{given}"
+
+
 def forward_digest(graph: Graph) -> str:
     """Of what the loss and the component state are, wherever they were written in the source."""
     roots = [name for x, name in graph.outputs if x == _LOSS or x.startswith("component_state.")]
     nodes = Draft(graph).live(roots)
-    number = {node.name: str(n) for n, node in enumerate(nodes)}
-    renamed = (
-        replace(node, name=number[node.name], args=tuple(number[x] for x in node.args), span="")
-        for node in nodes
-    )
-    return digest(*map(encode, renamed))
+    number = {node.name: n for n, node in enumerate(nodes)}
+    return digest(*(f"{_spelled(node.op)}{[number[x] for x in node.args]}" for node in nodes))
