@@ -129,6 +129,8 @@ def with_config(old, new):
 HUGE, HEAD = u32(2**32 - 1), b"TKP1" + u32(1, 0, 1, 0)
 REFUSED = {
     r"its magic is b'PK\\x03\\x04'": b"PK\3\4" + FOREIGN[4:],
+    r"its magic is b'\\xef\\xbb\\xbfT'": "\ufeff".encode() + FOREIGN,
+    "the name of parameter 0 needs 522 bytes": FOREIGN.replace(b"\n", b"\r\n"),
     "its version is 2": b"TKP1" + u32(2) + FOREIGN[8:],
     "a list of 4294967295 parameters needs": FOREIGN[:12] + HUGE + FOREIGN[16:],
     "the config needs 4294967295 bytes": FOREIGN[:16] + HUGE + FOREIGN[20:],

@@ -279,9 +279,21 @@ def test_another_run_is_not_resumed(change, named):
         line(**change).resume(line().continuation)
 
 
+@pytest.mark.filterwarnings("ignore:the op .* is registered again")
+def test_a_loss_keeps_its_identity_when_its_op_is_defined_again():
+    def trainer(by):
+        kernels = {"reference": lambda y, by: y * by}
+        scaled = tv.opaque("tests.scaled", kernels=kernels)(lambda y, *, by: (y.domain, y.shape))
+        return line(loss=lambda p, batch: squares(p, batch | {"y": scaled(batch["y"], by=by)}))
+
+    saved = trainer(2).continuation
+    assert differences(saved, trainer(2).continuation) == []
+    assert differences(saved, trainer(3).continuation) == ["identities.loss"]
+
+
 def test_a_stored_sample_resumes():
     (trainer := line()).resume(ROOT / "tests/data/checkpoint-1.tkp1")
-    assert trainer.steps == 3
+    np.testing.assert_allclose(trainer.parameters["w"], after(3, line()).parameters["w"], 1e-6)
     assert trainer.step()["loss"] > 0 and trainer.continuation["data_cursor"] == {
         "epoch": 1,
         "row": 6,
@@ -386,7 +398,7 @@ def test_a_graph_or_a_continuation_that_leaves_out_a_slot_is_refuted(monkeypatch
         return lambda *given: {k: x for k, x in function(*given).items() if ".v." not in str(k)}
 
     monkeypatch.setattr(trainer_module, "cells_in", without_v(trainer_module.cells_in))
-    with pytest.raises(tv.RefutedError, match=r"does not cover learner_state\.v\.w"):
+    with pytest.raises(tv.RefutedError, match=r"continuation holds learner_state\.v\.w 0 times"):
         line()
     monkeypatch.setattr(step, "_outputs", without_v(step._outputs))
     with pytest.raises(tv.RefutedError, match=r"graph writes learner_state\.v\.w 0 times"):
@@ -395,7 +407,7 @@ def test_a_graph_or_a_continuation_that_leaves_out_a_slot_is_refuted(monkeypatch
 
 def test_lean_itself_refuses_wrong_lists_and_sees_no_names():
     hostile = '") := sorry\n#eval IO.println "'
-    system = System(hostile, {hostile: ONE, "b": OTHER}, AdamW(1))
+    system = System(hostile, {hostile: ONE, "b": [Parameter(1) for _ in range(2000)]}, AdamW(1))
     cells = [*map(str, system.update_plan.steps)]
     right = coverage.numbered(system._schema, cells, cells, cells)
     short, long = right.plan[:-1], right.plan + right.plan[:1]
@@ -403,7 +415,7 @@ def test_lean_itself_refuses_wrong_lists_and_sees_no_names():
         replace(right, plan=short, outputs=short),
         replace(right, plan=long, outputs=long, saved=long),
         replace(right, outputs=short),
-        replace(right, saved=short),
+        replace(right, saved=right.saved[:9] + right.saved[10:]),
         coverage.numbered(system._schema, cells, [*cells, "borrowed.b"], cells),
     ]
     statements = [*map(of_updates, [right, *wrong])]
@@ -420,7 +432,7 @@ def test_without_lean_the_record_has_the_theorem_and_its_conditions_are_checked(
     cells = [*map(str, schema.cells)]
     entries = coverage.evidence(schema, cells, cells, cells, effort)
     assert [(x.kind, x.level) for x in entries] == [("theorem", "axiom"), ("update", "checked")]
-    with pytest.raises(tv.RefutedError, match="does not cover"):
+    with pytest.raises(tv.RefutedError, match="continuation holds"):
         coverage.evidence(schema, cells, cells, cells[1:], effort)
     monkeypatch.setenv("TOKITAI_REQUIRE_LEAN", "1")
     with pytest.raises(tv.UnprovedError, match="bars the release record"):

@@ -2,7 +2,6 @@ prelude
 import Init.Data.List.Count
 import Init.Data.List.Impl
 import Init.Data.List.Range
-import Init.Data.List.Sublist
 import Init.Omega
 
 /-!
@@ -58,32 +57,33 @@ theorem written_elsewhere {outputs : List Cell} {new state : Cell → V} {cell :
     rw [List.mem_cons, not_or] at absent
     exact (shorter absent.2).trans (if_neg absent.1)
 
+/-- A list of cells is given by its runs, each a kind, a first place and a length. -/
+def inRuns (runs : List (Nat × Nat × Nat)) : List Cell :=
+  runs.flatMap fun run => (List.range' run.2.1 run.2.2).map (Prod.mk run.1)
+
 /--
-The plan and the graph write each cell once, and nothing else. After any number of steps, whatever
-they compute, the saved cells laid over a fresh start are the whole state.
+The plan and the graph write each cell once, and nothing else, and all that they write is saved. So
+after any number of steps, whatever they compute, the saved cells and a fresh start give the state.
 -/
-theorem update_plan_sound (counts : List Nat) (plan outputs saved : List Cell)
-    (fits : plan = (List.range counts.length).flatMap
-        (fun kind => (List.range (counts.getD kind 0)).map (Prod.mk kind))
-      ∧ outputs = plan ∧ plan.isSublist saved = true) :
-    (∀ kind place, plan.count (kind, place) = if place < counts.getD kind 0 then 1 else 0)
-    ∧ (∀ cell, outputs.count cell = plan.count cell)
-    ∧ (∀ cell ∈ outputs, cell ∈ saved)
-    ∧ ∀ (V : Type) (new : Nat → (Cell → V) → Cell → V) (start : Cell → V) (steps : Nat) (cell : Cell),
-      cell ∉ saved →
-      Nat.rec (motive := fun _ => Cell → V) start (fun n state => written outputs (new n state) state)
-        steps cell = start cell := by
-  obtain ⟨derived, rfl, kept⟩ := fits
-  have covered : ∀ cell ∈ outputs, cell ∈ saved :=
-    fun _ inside => (List.isSublist_iff_sublist.mp kept).subset inside
-  refine ⟨fun kind place => ?_, fun _ => rfl, covered, fun V new start steps cell unsaved => ?_⟩
-  · rw [derived]
-    refine (count_in_cells (counts.getD · 0) counts.length kind place).trans ?_
-    by_cases known : kind < counts.length
-    · simp [known]
-    · simp [known]
+theorem update_plan_sound (counts : List Nat) (plan outputs saved : List (Nat × Nat × Nat))
+    (fits : plan = (List.range counts.length).map (fun kind => (kind, 0, counts.getD kind 0))
+      ∧ outputs = plan ∧ saved = plan) :
+    (∀ kind place,
+      (inRuns plan).count (kind, place) = if place < counts.getD kind 0 then 1 else 0)
+    ∧ (∀ cell, (inRuns outputs).count cell = (inRuns plan).count cell)
+    ∧ (∀ cell ∈ inRuns outputs, cell ∈ inRuns saved)
+    ∧ ∀ (V : Type) (new : Nat → (Cell → V) → Cell → V) (start : Cell → V) (steps : Nat)
+      (cell : Cell), cell ∉ inRuns saved →
+      Nat.rec (motive := fun _ => Cell → V) start
+        (fun n state => written (inRuns outputs) (new n state) state) steps cell = start cell := by
+  obtain ⟨derived, rfl, rfl⟩ := fits
+  refine ⟨fun kind place => ?_, fun _ => rfl, fun _ => id, fun V new start steps cell unsaved => ?_⟩
+  · have whole : inRuns saved = cells (counts.getD · 0) counts.length := by
+      simp only [derived, inRuns, cells, List.flatMap_map, List.range_eq_range']
+    rw [whole, count_in_cells]
+    by_cases known : kind < counts.length <;> simp [known]
   · induction steps with
     | zero => rfl
-    | succ n fewer => exact (written_elsewhere (mt (covered cell) unsaved)).trans fewer
+    | succ n fewer => exact (written_elsewhere unsaved).trans fewer
 
 end Tokitai

@@ -7,6 +7,7 @@ change what they say.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import groupby
 
 from tokitai_verify.algebra.congruences import CONGRUENCES
 from tokitai_verify.algebra.equations import Equation
@@ -280,29 +281,40 @@ class Updates:
     saved: tuple[tuple[int, int], ...]
 
 
+def _runs(cells: Sequence[tuple[int, int]]) -> list[tuple[int, int, int]]:
+    """Neighbours as a kind, a first place and a length, so Lean's work does not grow with them."""
+    groups = groupby(enumerate(cells), lambda each: (each[1][0], each[1][1] - each[0]))
+    return [(*run[0], len(run)) for run in ([cell for _, cell in group] for _, group in groups)]
+
+
 def of_updates(actual: Updates | None = None) -> Statement:
     """Each cell is written once, and no run changes one that is not saved.
 
     Of an actual system it has no hypothesis. In general it holds under conditions on the lists.
     """
-    lists = "(counts : List Nat) (plan outputs saved : List (Nat × Nat))"
+    lists = "(counts : List Nat) (plan outputs saved : List (Nat × Nat × Nat))"
+    plan, outputs, saved = (
+        f"({runs}.flatMap fun run => (List.range' run.2.1 run.2.2).map (Prod.mk run.1))"
+        for runs in ("plan", "outputs", "saved")
+    )
     claim = (
-        "(∀ kind place, plan.count (kind, place) = if place < counts.getD kind 0 then 1 else 0) ∧ "
-        "(∀ cell, outputs.count cell = plan.count cell) ∧ (∀ cell ∈ outputs, cell ∈ saved) ∧ "
-        "∀ (V : Type) (new : Nat → (Nat × Nat → V) → Nat × Nat → V) (start : Nat × Nat → V) "
-        "(steps : Nat) (cell : Nat × Nat), ¬ cell ∈ saved → "
-        "Nat.rec (motive := fun _ => Nat × Nat → V) start (fun n state => outputs.foldl "
+        f"(∀ kind place, {plan}.count (kind, place) = if place < counts.getD kind 0 then 1 else 0) "
+        f"∧ (∀ cell, {outputs}.count cell = {plan}.count cell) "
+        f"∧ (∀ cell ∈ {outputs}, cell ∈ {saved}) "
+        "∧ ∀ (V : Type) (new : Nat → (Nat × Nat → V) → Nat × Nat → V) (start : Nat × Nat → V) "
+        f"(steps : Nat) (cell : Nat × Nat), ¬ cell ∈ {saved} → "
+        f"Nat.rec (motive := fun _ => Nat × Nat → V) start (fun n state => {outputs}.foldl "
         "(fun before c other => if other = c then new n state c else before other) state) "
         "steps cell = start cell"
     )
     if actual:
-        values = " ".join(str([*each]) for each in vars(actual).values())
-        text, arguments = f"(fun {lists} => {claim}) {values}", "_ _ _ _ (by decide +kernel)"
-        return Statement("update_plan_sound", text, ("Updates",), arguments)
+        runs = (_runs(cells) for cells in (actual.plan, actual.outputs, actual.saved))
+        values = " ".join(map(str, ([*actual.counts], *runs)))
+        text = f"(fun {lists} => {claim}) {values}"
+        return Statement("update_plan_sound", text, ("Updates",), f"{values} (by decide)")
     fits = (
-        "plan = (List.range counts.length).flatMap "
-        "(fun kind => (List.range (counts.getD kind 0)).map (Prod.mk kind)) ∧ "
-        "outputs = plan ∧ plan.isSublist saved = true"
+        "plan = (List.range counts.length).map (fun kind => (kind, 0, counts.getD kind 0)) "
+        "∧ outputs = plan ∧ saved = plan"
     )
     return Statement("update_plan_sound", f"∀ {lists}, {fits} → {claim}", ("Updates",))
 

@@ -13,6 +13,7 @@ from tokitai_verify.provers.discharge import Effort, discharge
 from tokitai_verify.training.schema import Schema
 
 _CLAIM = "each parameter and slot is written once, and the continuation covers them"
+_LISTS = {"the update plan": "writes", "the step's graph": "writes", "the continuation": "holds"}
 
 
 def numbered(schema: Schema, *lists: Sequence[str]) -> Updates:
@@ -26,21 +27,16 @@ def numbered(schema: Schema, *lists: Sequence[str]) -> Updates:
     return Updates(schema.counts, plan, outputs, saved)
 
 
-def _check(
-    schema: Schema, plan: Sequence[str], outputs: Sequence[str], saved: Sequence[str]
-) -> None:
+def _check(schema: Schema, *lists: Sequence[str]) -> None:
     """The conditions of `update_plan_sound`, with the name of the first cell that breaks one."""
-    cells = [*map(str, schema.cells)]
-    for writer, written in (("the update plan", plan), ("the step's graph", outputs)):
-        times, wanted = Counter(written), Counter(cells)
-        if wrong := [name for name in wanted | times if times[name] != wanted[name]]:
-            fault = f"{times[wrong[0]]} times, and must write it {wanted[wrong[0]]}"
-            raise RefutedError(f"refuted: [update] {writer} writes {wrong[0]} {fault}")
-        if [*written] != cells:
-            raise RefutedError(f"refuted: [update] {writer} is not in the order of the schema")
-    rest = iter(saved)
-    if lost := [name for name in plan if name not in rest]:
-        raise RefutedError(f"refuted: [update] the continuation does not cover {lost[0]}")
+    wanted = Counter(cells := [*map(str, schema.cells)])
+    for (who, does), listed in zip(_LISTS.items(), lists, strict=True):
+        times = Counter(listed)
+        if wrong := next((name for name in wanted | times if times[name] != wanted[name]), None):
+            fault = f"{does} {wrong} {times[wrong]} times, and not {wanted[wrong]}"
+            raise RefutedError(f"refuted: [update] {who} {fault}")
+        if [*listed] != cells:
+            raise RefutedError(f"refuted: [update] {who} is not in the order of the schema")
 
 
 def evidence(

@@ -62,9 +62,10 @@ class Schema:
 
     @property
     def counts(self) -> tuple[int, ...]:
-        """How many cells of each kind there must be, counted without `cells`."""
+        """How many cells there must be of each kind that has any, counted without `cells`."""
         learned = len(self.parameters)
-        return learned, len(self.component_state), *[learned] * len(self.slots), len(self.counters)
+        slots = [learned] * len(self.slots)
+        return tuple(filter(None, (learned, len(self.component_state), *slots, len(self.counters))))
 
     def to_json(self) -> dict[str, Any]:
         shapes = {

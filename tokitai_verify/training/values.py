@@ -19,8 +19,9 @@ def whole(value: Any, what: str, least: int = 0, most: int = 2**63 - 1) -> int:
     return int(value)
 
 
-def amount(value: Any, what: str, below: float = math.inf) -> float:
-    if isinstance(value, bool) or not (isinstance(value, Real) and 0 <= float(value) < below):
+def amount(value: Any, what: str, below: float = 1e30) -> float:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and 0 <= value < below):
         raise InputError(f"{what} must be a number from 0 to below {below}, not {value!r:.80}")
     return float(value)
 
