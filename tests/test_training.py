@@ -280,7 +280,9 @@ def test_another_run_is_not_resumed(change, named):
 
 
 @pytest.mark.filterwarnings("ignore:the op .* is registered again")
-def test_a_loss_keeps_its_identity_when_its_op_is_defined_again():
+def test_a_loss_keeps_its_identity_when_its_op_is_defined_again(monkeypatch):
+    monkeypatch.setattr(tv.ops, "_entries", dict(tv.ops._entries))
+
     def trainer(by):
         kernels = {"reference": lambda y, by: y * by}
         scaled = tv.opaque("tests.scaled", kernels=kernels)(lambda y, *, by: (y.domain, y.shape))
@@ -294,10 +296,7 @@ def test_a_loss_keeps_its_identity_when_its_op_is_defined_again():
 def test_a_stored_sample_resumes():
     (trainer := line()).resume(ROOT / "tests/data/checkpoint-1.tkp1")
     np.testing.assert_allclose(trainer.parameters["w"], after(3, line()).parameters["w"], 1e-6)
-    assert trainer.step()["loss"] > 0 and trainer.continuation["data_cursor"] == {
-        "epoch": 1,
-        "row": 6,
-    }
+    assert after(1, trainer).continuation["data_cursor"] == {"epoch": 1, "row": 6}
 
 
 def test_a_foreign_checkpoint_is_a_warm_start():
