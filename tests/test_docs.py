@@ -18,6 +18,7 @@ PAGES = (
     "equiv",
     "rules",
     "custom",
+    "transforms",
     "sparse",
     "covers",
     "training",
