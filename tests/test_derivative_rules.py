@@ -285,6 +285,25 @@ def test_a_fault_at_rare_values_is_replayed_at_z3s():
         tv.compile(tv.vjp(traced(square, x=[2])))
 
 
+@pytest.mark.parametrize(
+    ("body", "rules"),
+    [
+        (lambda x: tv.relu(tv.relu(x)), {"vjp": lambda xs, y, g: g}),
+        (lambda x: tv.sqrt(tv.relu(x)) ** 2, {"vjp": lambda xs, y, g: g}),
+        (
+            lambda x: x + x,
+            {
+                "jvp": lambda xs, y, ts: ts[0] * (2 + 0 * tv.log(-1 - y * y)),
+                "vjp": lambda xs, y, g: g,
+            },
+        ),
+    ],
+)
+def test_no_wrong_rule_hides_behind_a_plateau_or_an_undefined_jvp(body, rules):
+    with pytest.raises(tv.RefutedError, match="the vjp of test"):
+        proofs(tv.vjp(traced(user(body, **rules), x="N")))
+
+
 def sine(vjp):
     op = tv.opaque(next(NAMES), kernels={"cpu": np.sin, "reference": np.sin}, vjp=vjp)(
         lambda x: (x.domain, x.shape)

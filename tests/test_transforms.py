@@ -1,6 +1,7 @@
 """What the transforms compute. `test_derivative_rules.py` has what is proved of them."""
 
 from collections import namedtuple
+from types import SimpleNamespace
 
 import gradient_cases as cases
 import numpy as np
@@ -113,7 +114,7 @@ def test_vmap_nests_and_spreads_what_has_no_batch():
     def table(v, x):
         inner = tv.vmap(lambda a, b: (a * b, b, 7), in_axes=(0, None), out_axes=(0, None, 0))
         products, same, number = tv.vmap(inner, in_axes=(None, 0))(v, x[0])
-        assert number == 7
+        assert number.shape == (3, 3)
         return products, same, tv.vmap(lambda a: v)(x)
 
     assert_near(of(table, v=V, x=X)[0], np.outer(X[0], V))
@@ -242,6 +243,8 @@ def test_a_users_derivative_survives_vmap():
         (tv.vmap(lambda x: x, in_axes=None), "needs an argument to map over"),
         (tv.vmap(lambda x: x, in_axes=(0, 0)), "2 axes for 1 values"),
         (tv.vmap(lambda x: x, out_axes=None), "differs along the batch"),
+        (lambda x: tv.vmap(lambda row: SimpleNamespace(y=row))(x).y, "used outside tv.vmap"),
+        (lambda x: tv.map(tv.grad(tv.sin), x), "map cannot call a transform"),
         (tv.vmap(lambda x: tv.nonzero(x).sum()), "the op bind has no vmap rule"),
         (
             tv.grad(lambda x: tv.reduce(tv.maximum, tv.tile(x, 11), 0)),

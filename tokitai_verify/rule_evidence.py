@@ -9,6 +9,7 @@ from tokitai_verify.checker.claims import Claim
 from tokitai_verify.checker.derivatives import Stated, stated
 from tokitai_verify.checker.proposal import STORED_CLASSES, Proof, Proposal
 from tokitai_verify.graph.graph import Model
+from tokitai_verify.graph.registry import REGISTRY
 from tokitai_verify.ledger import Entry
 from tokitai_verify.producers.proofs.sifting import searched
 from tokitai_verify.provers.discharge import Effort, Oracle
@@ -30,6 +31,7 @@ def _proof(trial: Trial, claim: Claim, oracle: Oracle) -> Proof:
 def proofs_for(model: Model, effort: Effort) -> tuple[Proof, ...]:
     """One for each claim, or an empty one. A rule that is seen to be wrong is refuted here."""
     proofs, rules = list[Proof](), stated(model.graph)
+    users = {REGISTRY.of(mark.op).name for mark in model.marks}
     with closing(Oracle(effort.timeout)) as oracle:
         for done, rule in enumerate(rules):
             effort.progress("differentiating", done, len(rules))
@@ -37,6 +39,8 @@ def proofs_for(model: Model, effort: Effort) -> tuple[Proof, ...]:
             proofs += (own := [_proof(trial, claim, oracle) for _, claim in rule.claims])
             if rule.obstacle or not all(own):
                 trial.run()
+            elif rule.use.name in users:  # no claim is made where a body's op is at a kink
+                _ = trial.agreements
     return tuple(proofs)
 
 

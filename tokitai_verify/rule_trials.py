@@ -67,7 +67,8 @@ class Trial:
         model: Any = SimpleNamespace(graph=self.graph, constants=self.model.constants)
         arithmetic = exact_arithmetic if self.opaque else _Doubles.of
         inputs, root = {**self.inputs, **(changed or {})}, [self.outputs[label]]
-        *_, (_, value) = evaluated(model, inputs, dict(self.sizes), arithmetic, roots=root)
+        sizes = {name: n for name, n in self.sizes.items() if name not in self.graph.binds}
+        *_, (_, value) = evaluated(model, inputs, sizes, arithmetic, roots=root)
         return np.asarray(value, np.float64 if self.types[label].domain.rounding else None)
 
     def _table(self, label: str) -> np.ndarray | None:
@@ -76,14 +77,14 @@ class Trial:
         node = nodes.get(self.rule.copies.get(self.graph.inputs[label].name, ""))
         while node and node.demands:
             node = nodes[node.args[0]]
-        constant = node.op if node and isinstance(node.op, Constant) else None
-        return constant and self.model.constants[constant.digest]
+        op = node.op if node else None
+        return self.model.constants[op.digest] if isinstance(op, Constant) else None
 
     def _draw(self, case: int) -> dict[str, np.ndarray]:
         """Every other case is within the domains of log, sqrt and asin."""
         inputs = {}
         for label in self.graph.inputs:
-            domain, shape = self.types[label].domain, shape_at(self.types[label], self.sizes)
+            domain, shape = self.types[label].domain, self._shape(label)
             if label[0] in "tg":
                 inputs[label] = np.zeros(shape, domain.dtype)
             elif not domain.rounding and (table := self._table(label)) is not None:
@@ -95,16 +96,19 @@ class Trial:
             else:
                 inputs[label] = samples.ordinary(self.random, domain.dtype, shape, domain.size)
         if isinstance(op := self.graph.by_name[self.outputs["y"]].op, Opaque):
-            labels = [f"x{n}" for n in range(op.count_operands())]
-            shapes, batches = [inputs[x].shape for x in labels], [f"b{x[1:]}" for x in labels]
-            inputs |= zip(labels, examples(op.call, shapes, self.random), strict=True)
-            for member in (
-                range(shape_at(self.types["b"], self.sizes)[0]) if "b" in self.types else ()
-            ):
-                for label, x in zip(batches, examples(op.call, shapes, self.random), strict=True):
-                    if label in inputs:
-                        inputs[label][member] = x
+            self._draw_examples(op, inputs)
         return inputs
+
+    def _draw_examples(self, op: Opaque, inputs: dict[str, np.ndarray]) -> None:
+        shapes = [inputs[f"x{n}"].shape for n in range(op.count_operands())]
+        inputs |= {f"x{n}": x for n, x in enumerate(examples(op.call, shapes, self.random))}
+        for member in range(self._shape("b")[0] if "b" in self.types else 0):
+            for n, x in enumerate(examples(op.call, shapes, self.random)):
+                if f"b{n}" in inputs:
+                    inputs[f"b{n}"][member] = x
+
+    def _shape(self, label: str) -> Place:
+        return shape_at(self.types[label], self.sizes)
 
     def _refute(self, kind: str, found: str) -> NoReturn:
         sizes = [f"{name[1:]} = {n}" for name, n in self.sizes.items() if name in self.rule.sizes]
@@ -120,9 +124,8 @@ class Trial:
 
     def _places(self, label: str, index: str) -> list[Place]:
         """The lead's, the last, the first, and some more."""
-        shape = shape_at(self.types[label], self.sizes)
-        count = math.prod(shape)
-        flat = [count - 1, 0, *self.random.permutation(count)][: self.tries] if count else []
+        count = math.prod(shape := self._shape(label))
+        flat = [count - 1, 0, *self.random.permutation(count)[:_PLACES]][: self.tries] if count else []
         found = [tuple(map(int, np.unravel_index(n, shape))) for n in flat]
         lead = tuple(int(self.lead.get(f"{index}{axis}", -1)) for axis in range(len(shape)))
         inside = all(0 <= at < length for at, length in zip(lead, shape, strict=True))
@@ -130,38 +133,37 @@ class Trial:
 
     def _seeded(self, output: str, label: str, place: Place) -> np.ndarray:
         if output not in self.outputs:
-            return np.zeros(
-                shape_at(self.types["y" if output == "t" else f"x{output[1:]}"], self.sizes)
-            )
+            return np.zeros(self._shape("y" if output == "t" else f"x{output[1:]}"))
         (seed := self.inputs[label].copy())[place] = _SEED
-        return self._value(output, {label: seed}) / _SEED + 0.0
+        return np.asarray(self._value(output, {label: seed}) / _SEED + 0.0)
 
     def _differences(self, label: str, place: Place) -> tuple[np.ndarray, np.ndarray]:
         """A column of the Jacobian, and a bound on its error that a kink near by makes large."""
         unit, x = self.unit, self.inputs[label]
-        x = x if self.opaque else x.astype(np.float64)
-        step, ys, xs = 4 * unit**0.5 * max(abs(float(x[place])), 1), [], []
-        for steps in (-2, -1, 0, 1, 2):
-            (moved := x.copy())[place] = float(x[place]) + steps * step
-            ys, xs = [*ys, self._value("y", {label: moved})], [*xs, float(moved[place])]
-        slopes = np.stack([(ys[n + 1] - ys[n]) / (xs[n + 1] - xs[n]) for n in range(4)])
+        x = x.astype(x.dtype if self.opaque else np.float64)
+        step = 4 * unit**0.5 * max(abs(float(x[place])), 1)
+        xs, ys = (float(x[place]) + step * np.arange(-2, 3)).astype(x.dtype), list[np.ndarray]()
+        for value in xs:
+            x[place] = value
+            ys.append(self._value("y", {label: x.copy()}))
+        slopes = np.stack([(ys[n + 1] - ys[n]) / float(xs[n + 1] - xs[n]) for n in range(4)])
         largest = np.abs(ys[2][np.isfinite(ys[2])]).max(initial=1)
         noise = 16 * unit * largest / step + max(unit**0.5, 1e-5) * np.abs(slopes).max(0)
         return slopes.mean(0), np.ptp(slopes, axis=0) + noise
 
     def _derivatives(self) -> bool:
         kind, compared = self.rule.use.kind, False
+        if not self.rows:
+            return False
         for n in sorted(label[1:] for label in self.graph.inputs if label[0] == "t"):
             rows: dict[Place, np.ndarray] = {}
             for j in self._places(f"x{n}", "j"):
                 column, error = self._differences(f"x{n}", j)
                 entries: list[tuple[str, Place, float]] = []
-                if column.size and (kind == "jvp" or "t" in self.outputs):
+                if kind == "jvp" or "t" in self.outputs:
                     found = self._seeded("t", f"t{n}", j)
                     entries.append(("jvp", i := _worst(np.abs(found - column) - error), found[i]))
-                for i in (
-                    [_worst(np.abs(column)), *self.rows] if column.size and kind == "vjp" else ()
-                ):
+                for i in [_worst(np.abs(column)), *self.rows] if kind == "vjp" else ():
                     rows[i] = rows[i] if i in rows else self._seeded(f"g{n}", "g", i)
                     entries.append(("vjp", i, rows[i][j]))
                 for rule, i, value in entries:
@@ -179,7 +181,7 @@ class Trial:
         share = self.unit**0.5 + 1e-5
         for member in sorted({place[0] for place in self._places("b", "i")}):
             want = self._value("y", {f"x{b[1:]}": self.inputs[b][member, ...] for b in labels})
-            wrong = got = np.asarray(found[member])
+            got = np.asarray(found[member])
             if self.types["b"].domain.rounding:
                 wrong = np.abs(got - want) > share * np.abs(want[np.isfinite(want)]).max(initial=1)
             else:
@@ -213,10 +215,10 @@ class Trial:
             for case, each in enumerate((replace(lead, elements={}), lead)):
                 with suppress(InputError):
                     self._case(sizes, case, each)
-        _ = self._agreements
+        _ = self.agreements
 
     @cached_property
-    def _agreements(self) -> int:
+    def agreements(self) -> int:
         return sum(islice(filter(None, self._corpus()), _CASES))
 
     def _corpus(self) -> Iterator[bool]:
@@ -227,8 +229,8 @@ class Trial:
 
     def run(self) -> int:
         """The number of inputs at which it agrees."""
-        if self._agreements:
-            return self._agreements
+        if self.agreements:
+            return self.agreements
         use = self.rule.use
         raise UnprovedError(
             f"{self.rule.span}: the {use.kind} of {use.name} is not proved, and no input was found "

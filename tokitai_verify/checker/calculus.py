@@ -5,7 +5,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import cache, partial, reduce
 
@@ -26,7 +26,6 @@ from tokitai_verify.algebra.types import FLOATS, NARROW, ROUNDINGS, TRUTH, from_
 from tokitai_verify.errors import InputError
 
 REALS = FLOATS + NARROW
-TABLE = "the table of derivatives"
 
 
 def number(value: float, like: Expr) -> Expr:
@@ -41,12 +40,14 @@ def _where(test: str, a: Expr, b: Expr, then: Expr, otherwise: Expr) -> Expr:
     return apply("where", App(test, (a, b), TRUTH), then, otherwise)
 
 
-def _apart(a: Expr, b: Expr, value: Expr) -> Expr:
-    return _where("equal", a, b, _over(0, number(0, value)), value)
+def _undefined(like: Expr) -> Expr:
+    return _over(0, number(0, like))
 
 
-def _step(low: Expr, high: Expr) -> Expr:
-    return _apart(low, high, _where("less", low, high, number(1, low), number(0, low)))
+def _picks(low: Expr, high: Expr) -> tuple[Expr, Expr]:
+    """The first operand unless `low < high`, and then the second."""
+    zero, one = number(0, low), number(1, low)
+    return _where("less", low, high, zero, one), _where("less", low, high, one, zero)
 
 
 def _arc(x: Expr) -> Expr:
@@ -63,9 +64,9 @@ PARTIALS: dict[str, Callable[..., tuple[Expr | None, ...]]] = {
     "divide": lambda y, a, b: (_over(1, b), _neg(_over(y, b))),
     "remainder": lambda y, a, b: (number(1, y), _neg(apply("floor_divide", a, b))),
     "fmod": lambda y, a, b: (number(1, y), _neg(apply("trunc", _over(a, b)))),
-    "max": lambda y, a, b: (_step(b, a), _step(a, b)),
-    "min": lambda y, a, b: (_step(a, b), _step(b, a)),
-    "abs": lambda y, x: (_apart(x, number(0, x), apply("sign", x)),),
+    "max": lambda y, a, b: _picks(a, b),
+    "min": lambda y, a, b: _picks(b, a),
+    "abs": lambda y, x: (apply("sign", x),),
     "pow": lambda y, a, b: (b * apply("pow", a, b - number(1, b)), y * apply("log", a)),
     "sqrt": lambda y, x: (_over(0.5, y),),
     "exp": lambda y, x: (y,),
@@ -85,6 +86,7 @@ PARTIALS: dict[str, Callable[..., tuple[Expr | None, ...]]] = {
 }
 """From the result and the operands to the partial derivatives. The constants log 2 and 2/sqrt(pi)
 are rounded to the operands' type."""
+_KINKED = ("max", "min", "abs")
 
 
 def _sum(terms: Iterable[Expr | None]) -> Expr | None:
@@ -150,13 +152,21 @@ class _Derivative:
                 return self._off_the_edge(test, picked)
             case App(op, args) if op in PARTIALS:
                 pairs = zip(PARTIALS[op](node, *args), map(self.of, args), strict=True)
-                return _sum(p * d for p, d in pairs if p is not None and d is not None)
-        raise InputError(f"{TABLE} has no {node.head()}")
+                total = _sum(p * d for p, d in pairs if p is not None and d is not None)
+                if op in _KINKED and total is not None:
+                    return self._unless_crossing(*(*args, number(0, node))[:2], total)
+                return total
+        raise InputError(f"the table of derivatives has no {node.head()}")
+
+    def _unless_crossing(self, a: Expr, b: Expr, value: Expr) -> Expr:
+        """There is a kink where the two meet, and move apart."""
+        da, db = (_or_zero(self.of(each), each) for each in (a, b))
+        return _where("equal", a, b, _where("equal", da, db, value, _undefined(value)), value)
 
     def _off_the_edge(self, test: Expr, value: Expr) -> Expr:
         match test:
             case App("less" | "less_equal" | "equal", (a, b)) if a.type in REALS:
-                return _apart(a, b, value) if self.moves(test) else value
+                return self._unless_crossing(a, b, value) if self.moves(test) else value
             case App(_, parts, "bool_"):
                 return reduce(lambda value, part: self._off_the_edge(part, value), parts, value)
         return value
@@ -177,7 +187,7 @@ class _Derivative:
             return _or_zero(self.of(term(k)), whole)
 
         def but(k: Expr) -> Expr:
-            return over("mul", whole.init, lambda n: select(equal(n, k), one, term(n)))
+            return whole.init * over("mul", one, lambda n: select(equal(n, k), one, term(n)))
 
         def where_extreme(init: Expr, each: Term) -> Expr:
             first = (
@@ -190,7 +200,7 @@ class _Derivative:
             return over("add", first, lambda k: slope(k) * but(k))
         # That of the extreme term, where there is just one.
         count = where_extreme(one, lambda k: one)
-        return _where("equal", count, one, where_extreme(start, slope), _over(0, zero))
+        return _where("equal", count, one, where_extreme(start, slope), _undefined(zero))
 
     def _of_step(self, whole: Fold, k: Expr, so_far: Expr) -> Expr:
         assert isinstance(so_far, Var)
@@ -208,7 +218,7 @@ def _is_infinite(node: Expr) -> bool:
     return isinstance(node, Const) and math.isinf(from_bits(node.value, node.type))
 
 
-def is_linear(root: Expr, names: frozenset[str]) -> bool:
+def is_linear(root: Expr, names: Collection[str]) -> bool:
     """In these tensors together, as it is written. It is then its own derivative."""
 
     carried = Var("so far")

@@ -33,7 +33,7 @@ from tokitai_verify.checker.calculus import REALS, derivative, is_linear, joined
 from tokitai_verify.checker.claims import Claim, defined, is_number
 from tokitai_verify.checker.lemmas import Lemma
 from tokitai_verify.checker.obligation import require
-from tokitai_verify.errors import InputError
+from tokitai_verify.errors import InputError, RefutedError
 from tokitai_verify.graph.graph import Graph, RuleUse, axes, sizes_of
 from tokitai_verify.graph.leaves import Constant, Input, Iota
 from tokitai_verify.graph.moves import Reshape
@@ -118,26 +118,27 @@ def _slope(value: Operand | None, at: Index, name: str, place: Index) -> Expr:
 
 def _of_derivatives(use: RuleUse, facts: tuple[Expr, ...]) -> Iterator[tuple[str, Claim]]:
     values = _elements(use.graph)
-    y, seeds = values["y"], frozenset(label for label in use.graph.inputs if label[0] in "tg")
-    for label, _ in use.graph.outputs:
-        own = values[label].at(axes(len(values[label].type.shape)))
-        if label != "y" and not is_linear(own, seeds & {"g"} if label[0] == "g" else seeds - {"g"}):
-            raise InputError(f"the {'vjp' if label[0] == 'g' else 'jvp'} is not linear as written")
-    for n in sorted(label[1:] for label in seeds - {"g"}):
+    y, tangents = values["y"], frozenset(label for label in use.graph.inputs if label[0] == "t")
+    for label in (label for label, _ in use.graph.outputs if label != "y"):
+        own, forwards = values[label], label == "t"
+        require(own.type == values["y" if forwards else f"x{label[1:]}"].type, "it is ill typed")
+        if not is_linear(own.at(axes(len(own.type.shape))), tangents if forwards else {"g"}):
+            raise InputError(f"the {'jvp' if forwards else 'vjp'} is not linear as written")
+    for n in sorted(label[1:] for label in tangents):
         i, j = _any("i", y.type.shape), _any("j", shape := values[f"x{n}"].type.shape)
-        sides = [("the derivative of its definition", _slope(y, i, f"x{n}", j))]
+        sides = {"the derivative of its definition": _slope(y, i, f"x{n}", j)}
         if use.kind == "jvp" or "t" in values:
-            sides.append(("jvp", _slope(values.get("t"), i, f"t{n}", j)))
+            sides["its jvp"] = _slope(values.get("t"), i, f"t{n}", j)
         if use.kind == "vjp":
-            sides.append(("vjp", _slope(values.get(f"g{n}"), j, "g", i)))
-        for (known, first), (kind, second) in pairwise(sides):
-            (first, second, value), filled = _in_reals(first, second, y.at(i))
-            exists = (defined(each, frozenset()) & is_number(each) for each in (value, first))
-            when = all_of([inside((*i, *j), (*y.type.shape, *shape)), filled, *exists])
-            given = (*facts, _ranges((*i, *j), (*y.type.shape, *shape)))
-            what = "its jvp" if known == "jvp" else known
-            text = f"the {kind} of {use.name} is {'the adjoint of ' * (kind == 'vjp')}{what}"
-            yield f"{text}, in operand {n}", Equality(given, first, second, "real", when=when)
+            sides["its vjp"] = _slope(values.get(f"g{n}"), j, "g", i)
+        (value, *entries), filled = _in_reals(y.at(i), *sides.values())
+        exists = (defined(each, frozenset()) & is_number(each) for each in (value, entries[0]))
+        when = all_of([inside((*i, *j), (*y.type.shape, *shape)), filled, *exists])
+        given = (*facts, _ranges((*i, *j), (*y.type.shape, *shape)))
+        for (known, first), (own_name, second) in pairwise(zip(sides, entries, strict=True)):
+            relation = "the adjoint of " * (own_name == "its vjp") + known
+            text = f"the {own_name[4:]} of {use.name} is {relation}, in operand {n}"
+            yield text, Equality(given, first, second, "real", when=when)
 
 
 def _of_batches(use: RuleUse, facts: tuple[Expr, ...]) -> Iterator[tuple[str, Claim]]:
@@ -162,6 +163,10 @@ def _claims(use: RuleUse, facts: tuple[Expr, ...]) -> tuple[tuple[tuple[str, Cla
         return tuple((_of_batches if use.kind == "vmap" else _of_derivatives)(use, facts)), ""
     except InputError as error:
         return (), str(error)
+    except RecursionError:
+        return (), "it is too long to follow"
+    except LookupError as error:
+        raise RefutedError(f"the plan is malformed: a rule's graph lacks {error}") from None
 
 
 def _copies(source: Graph, use: RuleUse) -> dict[str, str]:
@@ -169,6 +174,7 @@ def _copies(source: Graph, use: RuleUse) -> dict[str, str]:
     outputs, own = dict(use.graph.outputs), use.graph.by_name
     problem = f"the program does not hold what the {use.kind} of {use.name} made"
     placed = outputs.keys() - {"t"} if use.kind == "vjp" else outputs.keys()
+    require(use.kind in ("jvp", "vjp", "vmap"), f"there is no transform {use.kind[:40]!r}")
     require(dict(use.places).keys() == placed and "y" in placed, problem)
     copies, pending = dict[str, str](), [(outputs[label], name) for label, name in use.places]
     for name, copy in pending:

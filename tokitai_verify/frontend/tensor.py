@@ -54,6 +54,8 @@ class Builder:
         self.nonzeros: dict[str, Tensor] = {}
         """By the value that was searched, so that a second search finds the same size."""
         self.uses: list[RuleUse] = []
+        self.stand_ins: set[str] = set()
+        """The nodes on which `vmap` traces a function. Nothing may come to need their values."""
 
     def add(self, op: Op, *args: Tensor) -> Tensor:
         if not self.open or any(arg._builder is not self for arg in args):
@@ -134,6 +136,11 @@ class Builder:
         self.open = False
         nodes = tuple(self.draft.nodes.values())
         graph, marks = unmarked(Graph(tuple(self.sizes.values()), nodes, named, tuple(self.uses)))
+        if self.stand_ins and not self.stand_ins.isdisjoint(node.name for node in graph.live):
+            raise InputError(
+                "a value of one member of a batch is used outside tv.vmap; return it from the "
+                "function, alone or in a dict, tuple or list"
+            )
         return Model(graph, self.constants, marks)
 
 

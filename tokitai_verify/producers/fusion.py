@@ -180,7 +180,8 @@ class Fusion:
         if (reads > 1 and not self._is_free(node)) or isinstance(node.op, Truncate):
             return False
         folded = self.graph.is_constant(node.name) and not self.graph.is_constant(root.name)
-        if (folded and not self._widens(node)) or node.name in self.exits:
+        smaller = self._widens(node) or (isinstance(node.op, Broadcast) and not demand.factor)
+        if (folded and not smaller) or node.name in self.exits:
             return False
         moves = locality == "reindexing" or self._unfolds(node)
         if demand.factor == "window" and isinstance(node.op, Transpose):

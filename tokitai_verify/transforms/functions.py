@@ -4,7 +4,10 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from numbers import Number
 from typing import Any
+
+import numpy as np
 
 from tokitai_verify.algebra.shapes import require_equal
 from tokitai_verify.errors import InputError
@@ -177,6 +180,7 @@ def vmap(function: Function, in_axes: Any, out_axes: Any, given: Any, named: Any
         filled = tape.builder.add(Fill(batch.domain.name, batch._type.shape[1:], 0))
         stand_in = tape.watched(filled)
         batches[stand_in._name] = batch
+        tape.builder.stand_ins.add(stand_in._name)
         return stand_in
 
     def split(given: Any, axis: Any) -> Any:
@@ -200,6 +204,8 @@ def vmap(function: Function, in_axes: Any, out_axes: Any, given: Any, named: Any
         return _moved(batch, 0, position(axis, batch.ndim))
 
     def joined(x: Any, axis: Any) -> Any:
-        return by_parts(partial(whole, axis), x) if isinstance(x, Tensor) else x
+        if not isinstance(x, Tensor | np.ndarray | Number):
+            return x
+        return by_parts(partial(whole, axis), _lifted(tape.builder, x))
 
     return mapped(joined, result, out_axes)

@@ -11,7 +11,7 @@ from tokitai_verify.graph.custom import Called
 from tokitai_verify.graph.graph import Draft, Node
 from tokitai_verify.graph.leaves import Fill
 from tokitai_verify.graph.registry import rule_of
-from tokitai_verify.transforms.sites import KINDS, Given, Site, region, site_of
+from tokitai_verify.transforms.sites import Given, Rules, Site, region, site_of
 
 Args = Sequence[Tensor]
 
@@ -46,8 +46,8 @@ def site_at(draft: Draft, node: Node, op: Called, kind: str) -> Site:
         given = spread(args, args[0]._builder.add), spread(batched, lambda _: False)
         return rule_of(op, "vmap")(*given)
 
-    rules = {k: rule for k, rule in zip(KINDS, (jvp, vjp, vmap), strict=True) if k in own}
-    return region(draft, node, operands, op.call.name, slots, rules)
+    rules: Rules = {"jvp": jvp, "vjp": vjp, "vmap": vmap}
+    return region(draft, node, operands, op.call.name, slots, {k: rules[k] for k in own})
 
 
 def _still_marked(op: Called, args: Args, batched: Sequence[bool]) -> Tensor:
@@ -67,4 +67,4 @@ def _still_marked(op: Called, args: Args, batched: Sequence[bool]) -> Tensor:
     old = op.call.definition
     own = {kind: rule for kind, rule in (("jvp", jvp), ("vjp", vjp)) if kind in old._own_rules}
     definition = replace(old, _rules={**old._rules, **own}, _invariant=None)
-    return value._builder.add(Called(replace(op.call, definition=definition)), value, *args[1:])
+    return args[0]._builder.add(Called(replace(op.call, definition=definition)), value, *args[1:])

@@ -18,6 +18,7 @@ from tokitai_verify.graph.graph import Draft, Graph, Node, RuleUse
 from tokitai_verify.graph.group import Member
 from tokitai_verify.graph.leaves import Input
 from tokitai_verify.graph.pointwise import Apply
+from tokitai_verify.graph.reductions import Reduce
 from tokitai_verify.graph.registry import REGISTRY, has_rule, rule_of
 from tokitai_verify.graph.staged import Require
 from tokitai_verify.transforms.splicing import splice, tensor_named
@@ -51,9 +52,10 @@ class Site:
 
 def site_of(draft: Draft, node: Node) -> Site:
     rules = {kind: rule_of(node.op, kind) for kind in KINDS if has_rule(node.op, kind)}
-    step, types = Member(node.op, tuple(range(len(node.args)))), map(draft.types.get, node.args)
+    step = Member(node.op, tuple(range(len(node.args))))
+    types = tuple(draft.types[arg] for arg in node.args)
     name = node.op.name if isinstance(node.op, Apply) else REGISTRY.of(node.op).name
-    return Site(name, (step,), (*filter(None, types),), None, rules, node.args, (node.name,), node)
+    return Site(name, (step,), types, None, rules, node.args, (node.name,), node)
 
 
 def region(
@@ -131,9 +133,8 @@ class _Trace:
         ]
         size = next(iter(batches.values())).shape[0]
         result = self.run("vmap", tuple(args), tuple(n in batches for n in range(len(args))))
-        self.output(
-            "vmap", "b", result, replace(self.out._type, shape=(size, *self.out._type.shape))
-        )
+        shape = (size, *self.out._type.shape)
+        self.output("vmap", "b", result, replace(self.out._type, shape=shape))
 
 
 @dataclass(frozen=True)
@@ -161,14 +162,14 @@ class Applier:
             getattr(trace, kind)(moving)
             draft, uses = trace.builder.draft, tuple(trace.builder.uses)
             placed = [name for use in uses for _, name in use.places]
-            nodes = tuple(draft.nodes.values())
-            guards = [n.name for n in nodes if isinstance(n.op, Require) or n.op.is_check]
+            every = draft.nodes.values()
+            guards = [n.name for n in every if isinstance(n.op, Require) or n.op.is_check]
             nodes = tuple(draft.live([*trace.outputs.values(), *placed, *guards]))
             if kind == "vjp" and "jvp" in site.rules:
                 trace.jvp(moving)  # no program holds it: it is what the vjp is the adjoint of
             elif kind == "vjp":
                 trace.tangents(moving)
-            inputs = (node.name for node in draft.nodes.values() if isinstance(node.op, Input))
+            inputs = (node.name for node in every if isinstance(node.op, Input))
             whole = tuple(draft.live([*inputs, *trace.outputs.values()]))
             graph = Graph((), whole, tuple(trace.outputs.items()))
             values = tuple(value._name for value in trace.values)
@@ -189,7 +190,8 @@ class Applier:
         outputs = (pair for pair in recipe.graph.outputs if (kind, pair[0]) != ("vjp", "t"))
         results = {label: values[name] for label, name in outputs}
         places = tuple((label, value._name) for label, value in results.items())
-        self.builder.uses.append(RuleUse(kind, site.name, recipe.unmarked, places))
+        if kind == "vmap" or not isinstance(site.node.op, Reduce):  # see `unrolling`
+            self.builder.uses.append(RuleUse(kind, site.name, recipe.unmarked, places))
         return results
 
     def _forwards(self, site: Site, kind: str, label: str, given: Given) -> Tensor | None:

@@ -37,6 +37,8 @@ def _group(name: str, f: Callable[..., Any], domains: Sequence[Domain], outer: B
     result = args[0]._lift(f(*args))
     if result._builder is not builder:
         raise InputError(f"the function of {name} may use only its own arguments, and numbers")
+    if builder.uses:
+        raise InputError(f"the function of {name} cannot call a transform; use tv.vmap for that")
     if result._parts:
         raise InputError(f"the function of {name} cannot give {result.domain}")
     builder.open = False

@@ -134,6 +134,7 @@ class Session:
         base: Steps = (),
         *,
         rewrites: bool = True,
+        needed: bool = False,
     ) -> Cite | None:
         """`left = right` for `n` from 0 to its extent, at which it is then cited.
 
@@ -147,7 +148,7 @@ class Session:
         empty = [Unfold(up_to(f, ZERO), None) for f in growing if f.extent == n]
         when = all_of([*context, n <= self.extents[n.name]])
         steps = (*unfolded, _HYPOTHESIS[rewrites], *steps)
-        number = self.shown(Lemma(when, left, right, steps, n.name, (*empty, *base)))
+        number = self.shown(Lemma(when, left, right, steps, n.name, (*empty, *base)), needed=needed)
         return None if number is None else Cite(number, ((n.name, self.extents[n.name]),))
 
     def first_shown(

@@ -116,15 +116,15 @@ def _sifted_fold(
         # It may yet stay 0 wherever it starts so.
         kept = select(whole.init.parts[0], up_to(whole, k), zero)
         cite = session.induction(context, k, up_to(whole, k), kept, rewrites=False)
-        return cite and (whole, [as_fact(cite)], False)
+        return (whole, [as_fact(cite)], False) if cite else None
     term, inner = sifted(session, term, (*context, within(k, whole.extent)))
     start, base = sifted(session, whole.init, context)
     sums, parts = Monoid("add", whole.type), [start]
     solution, units = _units(term, k)
     if not (solution or inner or base or _is_zero(_without_zeros(term))):
         # What does not depend on the counter comes out of the sum.
-        found = (own := Reduction.of(session, whole, context)) and own.apart()
-        return found and (*found, False)
+        found = own.apart() if (own := Reduction.of(session, whole, context)) else None
+        return (*found, False) if found else None
     rest = _without_zeros(reduce(lambda so_far, unit: replaced(so_far, unit, zero), units, term))
     steps = [*inner, *base, *offset_facts(session, term)]
     if not _is_zero(rest):
@@ -135,8 +135,8 @@ def _sifted_fold(
         parts.append(select(reached, counted, zero))
         steps += solution.facts(session, whole.step_at(k, up_to(whole, k)))
     right = sums.joined(parts)
-    cite = session.induction(context, k, up_to(whole, k), right, steps, base)
-    return cite and (substitute(right, {k.name: whole.extent}), [cite], True)
+    cite = session.induction(context, k, up_to(whole, k), right, steps, base, needed=True)
+    return (substitute(right, {k.name: whole.extent}), [cite], True) if cite else None
 
 
 def _together(session: Session, first: Expr, second: Expr, context: Context) -> Cite | None:

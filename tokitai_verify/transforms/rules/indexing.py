@@ -103,7 +103,8 @@ class _Scattering:
 
     def others(self) -> Tensor:
         """For each update, the product of all else that goes to its place."""
-        axis, hits = self.op.axis, _position(self.indices, self.x, self.op.axis)
+        axis = self.op.axis
+        hits = applied(Gather(0), self.x._builder.iota(self.x.shape[axis]), self.indices)
         rows, columns = hits.unsqueeze(axis + 1), hits.unsqueeze(axis)
         joins = (rows == columns) & (places(rows, axis) != places(columns, axis + 1))
         return self.read(self.x) * where(joins, self.updates.unsqueeze(axis), 1).prod(axis + 1)
@@ -140,7 +141,7 @@ REGISTRY.teach(Gather, jvp=linear, vjp=gather_vjp, vmap=gather_vmap)
 REGISTRY.teach(
     GatherElements,
     jvp=linear,
-    vjp=lambda op, args, out, g: [summed_at(*args, g, op.axis), None],
+    vjp=lambda op, args, out, g: [summed_at(args[0], args[1], g, op.axis), None],
     vmap=next_axis,
 )
 REGISTRY.teach(Scatter, jvp=_scatter_jvp, vjp=_scatter_vjp, vmap=next_axis)
