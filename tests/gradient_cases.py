@@ -244,6 +244,11 @@ CASES = {
         ),
         (ROW, normal(3, 2)),
     ),
+    "coboundary": (
+        lambda x: tv.Sheaf.constant([[0, 1], [0, 2], [1, 2]], tv.f32).coboundary(x),
+        lambda t, x: x[[1, 2, 2]] - x[[0, 0, 1]],
+        (normal(3, 2),),
+    ),
     "leaky_relu": functional("leaky_relu", X),
     "gelu": functional("gelu", X),
     "gelu, tanh": (lambda x: tv.gelu(x, True), lambda t, x: F(t).gelu(x, approximate="tanh"), (X,)),

@@ -6,7 +6,7 @@ from dataclasses import replace
 import gradient_cases as cases
 import numpy as np
 import pytest
-from support import ROOT, traced
+from support import ROOT, thorough, traced
 
 import tokitai_verify as tv
 from tokitai_verify import rule_evidence, rule_trials
@@ -24,6 +24,11 @@ from tokitai_verify.provers.discharge import Effort, discharge
 from tokitai_verify.reference.operators import computed
 
 NAMES = (f"test.rule{n}" for n in itertools.count())
+
+
+@pytest.fixture(autouse=True)
+def own_registry(monkeypatch):
+    monkeypatch.setattr(REGISTRY, "_entries", dict(REGISTRY._entries))
 
 
 def proofs(program):
@@ -95,20 +100,11 @@ def test_the_trusted_calculus_agrees_with_finite_differences(name):
                 )
 
 
-HARD = (
-    "pow",
-    "matmul, stack",
-    "max",
-    "prod",
-    "cumsum",
-    "pad, reflect",
-    "scatter",
-    "softmax",
-    "gelu",
-)
+HARD = ("matmul, stack", "max", "cumsum", "softmax", "gelu", "rms_norm")
+HARDER = ("pow", "prod", "pad, reflect", "scatter", "log_softmax", "conv, depthwise", "stage")
 
 
-@pytest.mark.parametrize("name", [*HARD, "log_softmax", "rms_norm", "conv, depthwise", "stage"])
+@pytest.mark.parametrize("name", [*HARD, *map(thorough, HARDER)])
 def test_built_in_rules_are_proved_for_all_sizes(name):
     """`artifacts/gradients.py` proves every case."""
     texts, left = checked(tv.vjp(cases.program_of(name, symbolic=True)))
@@ -121,7 +117,9 @@ def test_built_in_vmap_rules_are_proved(name):
     assert not left and any("is the op at each member" in text for text in texts)
 
 
-@pytest.mark.parametrize("name", ["log_softmax", "rms_norm", "scatter, max", "astype f16", "pow"])
+@pytest.mark.parametrize(
+    "name", ["rms_norm", "astype f16", *map(thorough, ["log_softmax", "scatter, max"])]
+)
 def test_a_right_rule_passes_its_trial(name):
     model = model_of(tv.vjp(cases.program_of(name)))
     assert all(rule_trials.Trial(model, rule).run() for rule in stated(model.graph))
@@ -132,12 +130,12 @@ def first_doubled(found):
 
 
 MUTANTS = {
-    "a factor": ("exp", "apply", "vjp", first_doubled),
-    "a jvp that no program holds": ("exp", "apply", "jvp", lambda t: t + t),
+    "a factor": ("square", "mul", "vjp", first_doubled),
+    "a jvp that no program holds": ("sqrt", "apply", "jvp", lambda t: t + t),
     "a lost term": ("matmul", "matmul", "vjp", lambda found: [found[0], None]),
     "a flip": ("cumsum", "cumsum", "vjp", lambda found: [tv.flip(found[0], 1)]),
     "a shift": ("slice", "slice", "vjp", lambda found: [tv.pad(found[0], [0, (1, 0)])[:, :-1]]),
-    "an edge": ("conv, depthwise", "windows", "vjp", lambda found: [tv.triu(found[0], -1)]),
+    "an edge": ("concat", "concat", "vjp", lambda found: [tv.triu(found[0], -1), found[1]]),
     "an offset": ("take", "gather", "vjp", lambda found: [found[0] + 1, None]),
     "the order of a batch": ("sum", "sum", "vmap", lambda batch: batch[::-1]),
 }

@@ -125,7 +125,9 @@ class Trial:
     def _places(self, label: str, index: str) -> list[Place]:
         """The lead's, the last, the first, and some more."""
         count = math.prod(shape := self._shape(label))
-        flat = [count - 1, 0, *self.random.permutation(count)[:_PLACES]][: self.tries] if count else []
+        flat = (
+            [count - 1, 0, *self.random.permutation(count)[:_PLACES]][: self.tries] if count else []
+        )
         found = [tuple(map(int, np.unravel_index(n, shape))) for n in flat]
         lead = tuple(int(self.lead.get(f"{index}{axis}", -1)) for axis in range(len(shape)))
         inside = all(0 <= at < length for at, length in zip(lead, shape, strict=True))
