@@ -18,6 +18,7 @@ from tokitai_verify.training import tkp1
 from tokitai_verify.training.config import SLOT_VECTORS, Config, parsed, spelled, with_checksum
 from tokitai_verify.training.continuation import PLAIN, Continuation, complete
 from tokitai_verify.training.paths import name_of
+from tokitai_verify.training.progress import progress_in
 from tokitai_verify.training.schema import ARRAYS, Cell, Schema, slot_cell
 from tokitai_verify.training.tkp1 import Record
 from tokitai_verify.training.values import U32, Shape, utf8, whole
@@ -90,7 +91,7 @@ def checkpoint_of(continuation: Continuation, metadata: Any = None) -> Checkpoin
     """It shares the continuation's arrays."""
     schema, arrays = complete(continuation)
     counters = {name: int(arrays[slot_cell(name)]) for name in schema.counters}
-    step = continuation["counters"]["steps"]
+    step = progress_in(continuation).steps
     records = [
         Record(
             name_of(place["weight"].key),
