@@ -240,6 +240,19 @@ def test_a_restriction_that_is_pushed_to_the_wrong_place_is_refuted():
         proved(twice, unshifted)
 
 
+def test_a_part_that_is_taken_from_the_wrong_place_is_refuted():
+    stencil = whole(lambda x: LINE.restrict(second_difference(x))[1])
+    early = forged(
+        stencil, "restrict to the hull", lambda x: with_op(x, 0, op=Restrict.to(0, 17, 43))
+    )
+    with pytest.raises(tv.RefutedError, match="restrict to the hull keeps the value"):
+        proved(stencil, early)
+    loose = sections(lambda a, b, c: LINE.restrict(LINE.glue([a, b, c], tolerance=1))[1])
+    late = forged(loose, "drop opens", lambda x: with_op(x, 0, op=Restrict.to(0, 17, 23)))
+    with pytest.raises(tv.RefutedError, match="drop opens keeps the value"):
+        proved(loose, late)
+
+
 def test_a_wrong_declaration_is_refuted(monkeypatch):
     program = whole(
         lambda x: LINE.restrict(x._apply(Windows(0, 3, 1, 1), tv.pad(x, [(1, 1), 0])))[1]

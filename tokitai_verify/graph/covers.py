@@ -209,6 +209,9 @@ class Compatible(_OnCover):
     def reference(self, numbers: Any, args: Sequence[Any], shape: tuple[int, ...]) -> Any:
         return args[0]
 
+    def __str__(self) -> str:
+        return super().__str__()[:-1] + f", within {self.tolerance}" * bool(self.tolerance) + ">"
+
     @cached_property
     def overlap(self) -> Open:
         first, second = self.atlas.opens
