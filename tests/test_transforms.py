@@ -177,6 +177,12 @@ def test_an_onnx_model_is_transformed():
     assert_near(run(inside, v=V)["output"], 2 * expected)
 
 
+def test_a_saved_gradient_is_transformed_again():
+    twice = tv.vmap(ROOT / "tests/data/format-3-gradient.tkplan")
+    assert_near(run(twice, x=X[None])["output"], X[None])
+    assert [use.kind for use in model_of(twice).graph.uses].count("vjp") == 2
+
+
 def test_an_empty_axis_has_an_empty_gradient():
     program = tv.grad(
         traced(lambda x, v: tv.sin(x[1::2] @ v).sum() + x[2:][::-1].sum(), x="MN", v="N")

@@ -18,7 +18,7 @@ from tokitai_verify.handwritten import proving
 from tokitai_verify.handwritten.language import Handwritten
 from tokitai_verify.kernel.devices import DEVICES, Device
 from tokitai_verify.plan import ALL_ON_CPU, Options, Plan
-from tokitai_verify.planfile import read_plan
+from tokitai_verify.planfile import is_saved_plan, read_plan
 from tokitai_verify.producers import records
 from tokitai_verify.producers.choices import DEFAULT, Policy
 from tokitai_verify.producers.cost import weights_named
@@ -95,10 +95,6 @@ def planned(model: Model, options: Options, first: tuple[Rewrite, ...] = ()) -> 
         plan = under(replace(policy, records=()))
     plan.ledger.fallbacks.extend(f"{ALL_ON_CPU}: {reason}" for reason in reasons)
     return plan
-
-
-def is_saved_plan(program: Any) -> bool:
-    return isinstance(program, str | os.PathLike) and Path(program).suffix.lower() == ".tkplan"
 
 
 def _suits(plan: Plan) -> bool:

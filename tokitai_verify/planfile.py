@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import math
+import os
 import zipfile
 import zlib
 from collections import Counter
@@ -201,6 +202,10 @@ def _signed(path: Path, trust: signatures.KeyFile) -> tuple[str, bytes]:
     signer = signatures.signer(data := path.read_bytes(), trust)
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         return signer, _member(archive, _MANIFEST).tobytes()
+
+
+def is_saved_plan(program: Any) -> bool:
+    return isinstance(program, str | os.PathLike) and Path(program).suffix.lower() == ".tkplan"
 
 
 def read_plan(path: Path, trust: signatures.KeyFile | None = None) -> Saved:

@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.cli.report import Facts
-from tokitai_verify.compiling import is_saved_plan
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.array_files import read_inputs
 from tokitai_verify.frontend.programs import model_of
 from tokitai_verify.graph.graph import Graph
 from tokitai_verify.plan import Options, Plan
-from tokitai_verify.planfile import read_plan
+from tokitai_verify.planfile import is_saved_plan, read_plan
 from tokitai_verify.producers import records
 from tokitai_verify.producers.explaining import sizes_in
 from tokitai_verify.producers.explanation import figure

@@ -10,14 +10,13 @@ from tokitai_verify.algebra.domains import NUMERICS
 from tokitai_verify.algebra.expr import Const, Expr, Var, substitute, unused
 from tokitai_verify.algebra.shapes import Size, normal
 from tokitai_verify.algebra.types import INDEX
-from tokitai_verify.compiling import is_saved_plan
 from tokitai_verify.equivalence.ranges import Range, checked_ranges
 from tokitai_verify.errors import InputError, RefutedError
 from tokitai_verify.frontend.programs import model_of
 from tokitai_verify.graph.graph import Graph, Model
 from tokitai_verify.graph.indexing import Bind
 from tokitai_verify.graph.op import Op
-from tokitai_verify.planfile import read_plan
+from tokitai_verify.planfile import is_saved_plan, read_plan
 
 
 @dataclass(frozen=True)

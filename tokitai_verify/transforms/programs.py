@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tokitai_verify.algebra.domains import TensorType
@@ -17,6 +18,7 @@ from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.frontend.tracer import Program, called, labelled, model_from
 from tokitai_verify.graph.moves import Slice
 from tokitai_verify.graph.staged import Require
+from tokitai_verify.planfile import is_saved_plan, read_plan
 from tokitai_verify.transforms import functions
 from tokitai_verify.transforms.sites import is_real
 from tokitai_verify.transforms.splicing import operand_of, splice
@@ -30,7 +32,8 @@ class _Source:
     """A program, as a function from its inputs to its outputs."""
 
     def __init__(self, program: Any) -> None:
-        self.program, self.model = program, model_of(program)
+        self.program, saved = program, is_saved_plan(program)
+        self.model = read_plan(Path(program)).model if saved else model_of(program)
         self.graph = graph = self.model.graph
         self.inputs = {label: graph.types[node.name] for label, node in graph.inputs.items()}
         self.outputs = {label: graph.types[name] for label, name in graph.outputs}
