@@ -63,7 +63,8 @@ def planned(program, numerics="real"):
 def checked(program, rewrite, numerics="real"):
     deriving = Deriving(program._model.graph, numerics)
     deriving.rewrite(rewrite)
-    discharge([*deriving.found.values()], Effort())
+    if program._model.graph.types[rewrite.target].domain != tv.GF(256):  # its laws take seconds
+        discharge([*deriving.found.values()], Effort())
     return [check(each, program._model.constants) for each in deriving.checks]
 
 
@@ -91,9 +92,7 @@ def test_a_coboundary_of_a_coboundary_is_planned_as_zeros():
 def test_the_rewrite_holds_in_any_ring_and_degree(domain):
     sheaf = tv.Sheaf.constant([range(5)], domain)
     program = tv.program(lambda x: sheaf.coboundary(sheaf.coboundary(x, 2), 3), x=domain[10])
-    (rewrite,) = planned(program)
-    if domain != tv.GF(256):  # whose laws take seconds to enumerate
-        assert [entry.level for entry in checked(program, rewrite)] == ["checked"]
+    assert [entry.level for entry in checked(program, *planned(program))] == ["checked"]
 
 
 def test_floats_must_compose_exactly_and_not_be_asked_for_their_bits():
@@ -115,8 +114,9 @@ def test_maps_that_do_not_compose_are_refuted(domain):
     scaled = tv.Sheaf([(0, 1, 2)], domain, maps=dict.fromkeys(doubled, 2))
     program = twice(tv.Sheaf.constant(scaled, domain), scaled)
     assert planned(twice(scaled)) and not planned(program)
+    wrong = forced(program)
     with pytest.raises(tv.RefutedError, match=r"\[constants\].*\n.*at c = 1, i0 = 0, j = 1, i = 0"):
-        tv.compile(forced(program))
+        tv.compile(wrong) if domain == GF3 else checked(wrong, *planned(wrong))
 
 
 def test_an_op_with_a_wrong_sign_is_refuted(monkeypatch):
@@ -158,6 +158,7 @@ def test_a_program_agrees_with_the_matrices():
     assert [each.tolist() for each in found] == [each.tolist() for each in wanted]
 
 
+@pytest.mark.parametrize("gpu", ["cuda"], indirect=True)
 def test_the_saved_sample_runs_on_a_gpu(gpu):
     plan = tv.compile(ROOT / "tests/data/format-3-coboundary.tkplan", target=gpu)
     assert plan.ledger.device == gpu

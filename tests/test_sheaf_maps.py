@@ -132,6 +132,8 @@ def test_covers_and_refinements():
     assert finer @ sheaf.refinement(whole, halves) == sheaf.refinement(whole, stars)
     with pytest.raises(tv.InputError, match="no refinement"):
         sheaf.refinement(stars, halves)
+    with pytest.raises(tv.InputError, match=r"holds 0 must hold \(0, 1\) too"):
+        sheaf.cech([*whole, [0]])
     with pytest.raises(tv.InputError, match="none holds 3"):
         sheaf.cech([halves["a"]])
 

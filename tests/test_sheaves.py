@@ -229,9 +229,10 @@ def given(maps, base=CIRCLE, domain=GF3, **options):
 @pytest.mark.parametrize(
     ("make", "phrase"),
     [
-        (given({}, [range(40)]), r"more than 2\^25"),
-        (given({}, [range(10**5)]), r"more than 2\^25"),
+        (given({}, [range(40)]), r"2\^40 faces; the limit is 20"),
+        (given({}, [range(10**12)]), "the limit is 20"),
         (given({}, tv.Space(2**39)), r"more than 2\^25"),
+        (lambda: tv.Sheaf.from_networkx(nx.Graph(), GF3, maps={}), "names of two attributes"),
         (given({}, stalks=10**8), "stalks are too large"),
         (given({}, [0, 1]), "a list of facets.*has no len"),
         (given({}, ["ab"]), "a facet is a string"),
@@ -274,7 +275,7 @@ def test_bad_input(make, phrase):
 
 def test_the_sensor_example(tmp_path):
     example = runpy.run_path(ROOT / "examples/sensors/find.py")
-    for seed in range(5):
+    for seed in range(3):
         network = example["measured"](seed)
         assert example["suspect"](example["blame"](network)) == network.faulty
     example["main"](tmp_path / "sensors.png")

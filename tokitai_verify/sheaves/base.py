@@ -56,10 +56,7 @@ class Order(NamedTuple):
 
 def require_few(count: int) -> None:
     if count > MAX_PAIRS:
-        raise InputError(
-            "this base is too large: it has more than 2^25 pairs of a cell and a face. "
-            "A simplex of n vertices has 2^n - 1 faces"
-        )
+        raise InputError("this is too large: it needs more than 2^25 pairs of a cell and a face")
 
 
 def ranked(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -92,7 +89,7 @@ def joined(ends: np.ndarray, starts: np.ndarray, size: int) -> tuple[np.ndarray,
 
 def faces_of(vertices: np.ndarray) -> Any:
     """A row for each face of each simplex."""
-    return vertices[:, _face_columns(vertices.shape[1])].reshape(-1, vertices.shape[1] - 1)
+    return vertices.take(_face_columns(vertices.shape[1]), 1).reshape(-1, vertices.shape[1] - 1)
 
 
 @cache
@@ -189,7 +186,7 @@ class Base:
         pairs, paths, start, count = np.stack([self.lower, self.upper], 1), list[Paths](), 0, 0
         while len(paths) + 1 != longest and start < len(pairs):
             first, second = joined(pairs[start:, 1], self.lower, self.size)
-            require_few(count := count + len(first))
+            require_few(count := count + len(first) + len(pairs))
             ends = np.stack([pairs[first + start, 0], self.upper[second]], 1)
             unknown = np.flatnonzero((whole := found(pairs, ends)) < 0)
             firsts, places = ranked(ends[unknown])
@@ -251,8 +248,13 @@ class Base:
         """The head's arrow of each self-loop. The tail's is the next."""
         return np.flatnonzero((np.diff(self.lower) == 0) & (np.diff(self.upper) == 0))
 
-    def open(self, names: Any) -> np.ndarray:
-        cells = self.numbers(names)
+    def points_of(self, cells: np.ndarray) -> np.ndarray:
+        """Those of its `space`."""
+        space, cell_of = self.space
+        return cells if space.size == self.size else np.flatnonzero(np.isin(cell_of, cells))
+
+    def opened(self, cells: np.ndarray) -> np.ndarray:
+        """The same cells, if they are an open."""
         for arrow in np.flatnonzero(np.isin(self.lower, cells) & ~np.isin(self.upper, cells)):
             face, cell = self.names[self.lower[arrow]], self.names[self.upper[arrow]]
             raise InputError(f"an open that holds {face!r} must hold {cell!r} too; see Sheaf.star")

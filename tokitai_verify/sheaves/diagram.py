@@ -12,6 +12,7 @@ from tokitai_verify.algebra.cochains import is_added
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.expr import Const
 from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.eager import engine_for
 from tokitai_verify.errors import InputError
 from tokitai_verify.sheaves.base import Base, Order, Paths
 from tokitai_verify.sheaves.maps import Maps, difference
@@ -96,10 +97,21 @@ class Diagram:
     def coboundary(self, degree: int) -> Compressed:
         """The alternating sum of those. The last face comes first, for it has the least number."""
         level, below, above = self.base.level(degree + 1), *map(self.offsets, (degree, degree + 1))
-        odd = [not evaluate(is_added(Const(face)), {}) for face in range(degree + 2)]
-        maps = self._of_faces(level.relations[:, ::-1]).negated(np.tile(odd[::-1], len(above) - 1))
-        corners = above[:-1].repeat(degree + 2), below[level.faces[:, ::-1].ravel()]
-        return maps.placed(*corners, above[-1], below[-1])
+        odd = np.array([not evaluate(is_added(Const(n)), {}) for n in range(degree + 2)])[::-1]
+        relations, faces = level.relations[:, ::-1], level.faces[:, ::-1].ravel()
+        if (
+            self.base.cellular
+            and self.arrows.are_blocks
+            and (self.stalks == self.arrows.block).all()
+        ):
+            rows, shape = (
+                np.arange(len(relations)).repeat(len(odd)),
+                (int(above[-1]), int(below[-1])),
+            )
+            blocks = self.arrows.signed_blocks(relations, odd)
+            return Compressed.of(self.domain, shape, rows, faces, blocks, engine_for())
+        maps = self._of_faces(relations).negated(np.tile(odd, len(relations)))
+        return maps.placed(above[:-1].repeat(len(odd)), below[faces], above[-1], below[-1])
 
     def extension(self) -> Compressed:
         """From a global section to its values on all the cells, each by way of its first vertex."""

@@ -99,9 +99,15 @@ def _stalks(base: Base, stalks: Any, matrices: dict[int, np.ndarray]) -> np.ndar
 
 def of_dicts(base: Base, domain: Domain, stalks: Any, maps: Any, tolerance: Any) -> Diagram:
     """A map that is not given is the identity, or zero if a stalk is."""
-    matrices = {} if maps is None else _matrices(base, domain, maps)
+    matrices, tolerance = (
+        _matrices(base, domain, maps) if maps else {},
+        tolerance_for(domain, tolerance),
+    )
     sizes = _stalks(base, stalks, matrices)
     require_room(sizes.sum())
+    if not (matrices or isinstance(stalks, Mapping)):
+        same = np.broadcast_to(sizes[:1].sum(), len(base.lower))
+        return Diagram(base, sizes, Maps.identities(domain, same, _block(sizes[:1])), tolerance)
     heights, widths, block = sizes[base.upper], sizes[base.lower], _block(sizes)
 
     def misfit(arrow: Any, problem: str) -> InputError:
@@ -123,8 +129,7 @@ def of_dicts(base: Base, domain: Domain, stalks: Any, maps: Any, tolerance: Any)
         table = Maps.joined([table, *(Maps.of_arrays(domain, x, block) for x in stacks)])
         table = table[np.argsort(np.concatenate([np.flatnonzero(rest), *by_shape.values()]))]
     table = replace(table, heights=heights, widths=widths)
-    diagram = Diagram(base, sizes, table, tolerance_for(domain, tolerance))
-    return diagram.checked() if matrices or (heights != widths).any() else diagram
+    return Diagram(base, sizes, table, tolerance).checked()
 
 
 def of_arrays(
@@ -146,4 +151,5 @@ def of_arrays(
     sizes = np.repeat(tails.shape[:0:-1], [count, len(tails)])
     both = np.stack([heads, tails], 1).reshape(edges.size, *tails.shape[1:])
     maps = Maps.of_arrays(domain, both, _block(np.array(tails.shape[1:])))
+    require_room(sizes.sum())
     return Diagram(base, sizes, maps, tolerance_for(domain, tolerance))

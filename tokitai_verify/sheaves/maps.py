@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,26 +77,21 @@ class Maps:
     @classmethod
     def identities(cls, domain: Domain, sizes: np.ndarray, block: int) -> Maps:
         require_room(sizes.sum())
-        (one := filled(domain, 1, block, block))[0, *np.diag_indices(block)] = filled(
-            domain, one=True
-        )
-        counts = sizes // block
-        diagonal = runs(np.zeros_like(counts), counts)
-        return cls(domain, sizes, sizes, pointers_of(counts), diagonal, diagonal, 0 * diagonal, one)
+        one, counts = filled(domain, 1, block, block), sizes // block
+        np.fill_diagonal(one[0], filled(domain, one=True))
+        zeros = np.broadcast_to(0, counts.sum())
+        diagonal = runs(0 * counts, counts) if counts.max(initial=0) > 1 else zeros
+        return cls(domain, sizes, sizes, pointers_of(counts), diagonal, diagonal, zeros, one)
 
     @classmethod
     def of_arrays(cls, domain: Domain, arrays: np.ndarray, block: int) -> Maps:
         """All of one shape. The table may be a view of `arrays`."""
-        count, height, width = arrays.shape
-        down, across = height // block, width // block
+        count, (down, across) = len(arrays), (n // block for n in arrays.shape[1:])
         table = arrays.reshape(count, down, block, across, block).swapaxes(2, 3)
+        heights, widths = (np.broadcast_to(n, count) for n in arrays.shape[1:])
         rows, columns = (np.tile(x.ravel(), count) for x in np.indices((down, across)))
-        shapes, pointers = (
-            np.full((count, 2), (height, width)).T,
-            np.arange(count + 1) * down * across,
-        )
         entries = rows, columns, np.arange(len(rows)), table.reshape(-1, block, block)
-        return cls(domain, shapes[0], shapes[1], pointers, *entries)
+        return cls(domain, heights, widths, np.arange(count + 1) * down * across, *entries)
 
     @classmethod
     def of_rows(
@@ -107,16 +103,8 @@ class Maps:
         counts = np.diff(pointers := np.searchsorted(whole.rows, tops))
         rows = whole.rows - tops[:-1].repeat(counts)
         columns = whole.columns - (starts // block).repeat(counts)
-        return cls(
-            whole.domain,
-            heights,
-            widths,
-            pointers,
-            rows,
-            columns,
-            np.arange(len(rows)),
-            whole.blocks,
-        )
+        entries = rows, columns, np.arange(len(rows)), whole.blocks
+        return cls(whole.domain, heights, widths, pointers, *entries)
 
     @classmethod
     def joined(cls, parts: Sequence[Maps]) -> Maps:
@@ -145,10 +133,26 @@ class Maps:
         return Maps(self.domain, *own, self.table)
 
     def negated(self, marked: np.ndarray) -> Maps:
+        table = np.concatenate([self.table, negative(self.table, self.domain)])
         which = self.which + len(self.table) * marked.repeat(np.diff(self.pointers))
-        return replace(
-            self, which=which, table=np.concatenate([self.table, negative(self.table, self.domain)])
-        )
+        return replace(self, which=which, table=table)
+
+    @cached_property
+    def are_blocks(self) -> bool:
+        """Whether each map is just one entry."""
+        square = (self.heights == self.block).all() and (self.widths == self.block).all()
+        return bool(square and len(self.which) == len(self))
+
+    def signed_blocks(self, numbers: np.ndarray, odd: np.ndarray) -> np.ndarray:
+        """If they `are_blocks`: those of a table of maps, negated in its `odd` columns."""
+        which = self.which[numbers]
+        if len(self.table) < len(which):
+            table = np.concatenate([self.table, negative(self.table, self.domain)])
+            return table.take((which + len(self.table) * odd).ravel(), 0)
+        blocks = self.table.take(which, 0)
+        for column in np.flatnonzero(odd):
+            blocks[:, column] = negative(blocks[:, column], self.domain)
+        return blocks.reshape(-1, self.block, self.block)
 
     def placed(self, tops: np.ndarray, lefts: np.ndarray, height: Any, width: Any) -> Compressed:
         """One matrix, with each map's corner at an element. Maps that meet are summed."""

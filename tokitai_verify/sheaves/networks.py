@@ -26,10 +26,16 @@ def of_graph(graph: Any) -> Base:
     return of_edges([*numbers], ends.reshape(-1, 2), kind, names)
 
 
+def _require_names(stalk: Any, maps: Any) -> None:
+    if not (isinstance(stalk, str) and isinstance(maps, str)) or stalk == maps:
+        raise InputError("stalk and maps are the names of two attributes; for a dict, see tv.Sheaf")
+
+
 def attributes(graph: Any, stalk: str, maps: str) -> tuple[dict[Any, Any], dict[Any, Any]]:
     """The stalks and the maps that its vertices and edges carry."""
     if not is_graph(graph):
         raise InputError(f"from_networkx takes a NetworkX graph, not a {type(graph).__name__}")
+    _require_names(stalk, maps)
     cells = (*graph.nodes.items(), *graph.edges.items())
     found = {}
     for edge, given in ((edge, own[maps]) for edge, own in graph.edges.items() if maps in own):
@@ -47,6 +53,7 @@ def attributes(graph: Any, stalk: str, maps: str) -> tuple[dict[Any, Any], dict[
 
 
 def to_graph(diagram: Diagram, stalk: str, maps: str) -> Any:
+    _require_names(stalk, maps)
     base, sizes = diagram.base, diagram.stalks.tolist()
     if len(base.cellular) not in (1, 2):
         raise InputError("only a sheaf on a graph goes to NetworkX")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from tokitai_verify.algebra.cochains import COBOUNDARY_SQUARED
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.facts import FACES_AGREE
 from tokitai_verify.covers.cover import Cover
-from tokitai_verify.covers.space import Space, listed
+from tokitai_verify.covers.space import Space
 from tokitai_verify.eager import engine_for
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.tensor import Tensor
@@ -57,8 +57,9 @@ class Sheaf:
 
     _diagram: Diagram
     _origin: Sheaf | None = None
-    _morphism: Callable[[], ChainMap] | None = None
+    _along: CellMap | None = None
     _family: sections.Family | None = None
+    """The sheaf that it came from; along which map; and its stalks, if they hold sections."""
 
     def __init__(
         self,
@@ -74,9 +75,15 @@ class Sheaf:
         self._diagram = given.of_dicts(own, domain, stalks, maps, tolerance)
 
     @classmethod
-    def _of(cls, diagram: Diagram, origin: Sheaf | None = None) -> Sheaf:
+    def _of(
+        cls,
+        diagram: Diagram,
+        origin: Sheaf | None = None,
+        along: CellMap | None = None,
+        family: sections.Family | None = None,
+    ) -> Sheaf:
         made = cls.__new__(cls)
-        made._diagram, made._origin = diagram, origin
+        made._diagram, made._origin, made._along, made._family = diagram, origin, along, family
         return made
 
     @classmethod
@@ -210,58 +217,39 @@ class Sheaf:
         """The least open that holds these cells."""
         base = self._diagram.base
         space, cell_of = base.space
-        points = space.star(np.flatnonzero(np.isin(cell_of, base.numbers(cells))))
+        points = base.points_of(base.numbers(cells))
+        points = space.star(points) if len(base.lower) else points
         return [base.names[cell] for cell in np.unique(cell_of[points])]
 
     def cover(self, opens: Any) -> Cover:
         """From a list, or a dict by name, of opens that are each a list of cells."""
-        if isinstance(opens, Cover):
-            if opens.space != self.space:
-                raise InputError(f"{opens} is no cover of the sheaf's space")
-            return opens
-        base, cell_of = self._diagram.base, self._diagram.base.space[1]
-        named = opens if isinstance(opens, Mapping) else dict(enumerate(listed(opens, "a cover")))
-        cells = {name: base.open(each) for name, each in named.items()}
-        for cell in np.setdiff1d(cell_of, np.concatenate([np.arange(0), *cells.values()])):
-            raise InputError(f"the opens do not cover the base: none holds {base.names[cell]!r}")
-        return Cover(self.space, {k: np.flatnonzero(np.isin(cell_of, v)) for k, v in cells.items()})
-
-    def _pulled(self, along: CellMap) -> Sheaf:
-        made = self._of(along.pulled(self._diagram), self)
-        made._morphism = partial(_chain_map, self, made, along)
-        return made
+        if not isinstance(opens, Cover):
+            return building.cover_of(self._diagram.base, opens)
+        if opens.space != self.space:
+            raise InputError(f"{opens} is no cover of the sheaf's space")
+        return opens
 
     def restrict(self, open: Iterable[Any]) -> Sheaf:
         """To an open, which is then a space of its own."""
         base = self._diagram.base
-        return self._pulled(inclusion(base, base.open(open)))
+        along = inclusion(base, base.opened(base.numbers(open)))
+        return self._of(along.pulled(self._diagram), self, along)
 
     def pull_back(self, mapping: Any, base: Any) -> Sheaf:
         """Along a map from `base` to its own. With `None`, each cell goes to that of its name."""
-        return self._pulled(cell_map(_base(base), self._diagram.base, mapping))
-
-    def _of_sections(self, family: sections.Family) -> Sheaf:
-        made = self._of(family.diagram, self)
-        made._family = family
-        return made
+        along = cell_map(_base(base), self._diagram.base, mapping)
+        return self._of(along.pulled(self._diagram), self, along)
 
     def push_forward(self, mapping: Any, base: Any) -> Sheaf:
         """Along a map from its own base to `base`."""
         along = cell_map(self._diagram.base, _base(base), mapping)
-        made = self._of_sections(family := sections.over_preimages(self._diagram, along))
-
-        def morphism() -> ChainMap:
-            own = self._of(replace(self._diagram, base=along.source))
-            return _chain_map(
-                made, own, along, family.evaluated(along.cells, np.arange(along.source.size))
-            )
-
-        made._morphism = morphism
-        return made
+        family = sections.over_preimages(self._diagram, along)
+        return self._of(family.diagram, self, along, family)
 
     def cech(self, cover: Any) -> Sheaf:
         """On the cover's nerve, the sections over each intersection. Its cochains are Čech's."""
-        return self._of_sections(sections.over_intersections(self._diagram, self.cover(cover)))
+        family = sections.over_intersections(self._diagram, self.cover(cover))
+        return self._of(family.diagram, self, None, family)
 
     def refinement(self, coarse: Any, fine: Any) -> ChainMap:
         """From the Čech cochains of a cover to those of one that refines it."""
@@ -283,19 +271,24 @@ class Sheaf:
     @cached_property
     def morphism(self) -> ChainMap:
         """Between its cochains and those of the sheaf that it came from, against the map."""
-        if self._morphism is None:
+        if not (self._origin and (along := self._along)):
             raise InputError("only a restrict, a pull_back or a push_forward has a morphism")
-        return self._morphism()
+        if self._family is None:
+            return _chain_map(self._origin, self, along)
+        target = self._of(replace(self._origin._diagram, base=along.source))
+        values = self._family.evaluated(along.cells, np.arange(along.source.size))
+        return _chain_map(self, target, along, values)
 
     def carry(self, x: Any, degree: int = 0) -> Any:
         """From the sheaf that it came from: any cochain back, or a global section forward."""
         if self._origin is None:
             raise InputError("this sheaf came from no other, so there is nothing to carry")
-        x = cochains.fitted(self._origin._diagram, x, degree_of(degree))
+        x = cochains.fitted(origin := self._origin._diagram, x, degree_of(degree))
         if self._family is None:
-            return self.morphism.map(degree) @ x
+            assert self._along
+            return Matrix._of(self._along.on_cochains(origin, self._diagram, degree)) @ x
         if degree:
             raise InputError("only global sections are carried forward, and those have degree 0")
         if not isinstance(x, Tensor):
-            cochains.require_section(self._origin._diagram, x)
+            cochains.require_section(origin, x)
         return Matrix._of(self._family.of_global_sections()) @ x
