@@ -52,18 +52,14 @@ def of_dict(diagram: Diagram, values: Any, degree: int) -> np.ndarray:
         raise InputError(f"values is a dict by cell, not a {type(values).__name__}")
     base, offsets, seen = diagram.base, diagram.offsets(degree), set()
     chains = None if base.cellular or not degree else base.simplices(degree)
-    places, whole = (
-        {name: n for n, name in enumerate(chains or ())},
-        filled(diagram.domain, offsets[-1]),
-    )
+    places = {name: n for n, name in enumerate(chains or ())}
+    whole = filled(diagram.domain, offsets[-1])
     for name, value in values.items():
         if chains is not None and name not in places:
             raise InputError(f"{name!r} is no chain of {degree + 1} points, from the lowest")
         n, turned = _simplex(base, name, degree) if chains is None else (places[name], False)
-        own, part = (
-            np.atleast_1d(in_domain(value, diagram.domain, f"the value at {name!r}")),
-            whole[offsets[n] : offsets[n + 1]],
-        )
+        own = np.atleast_1d(in_domain(value, diagram.domain, f"the value at {name!r}"))
+        part = whole[offsets[n] : offsets[n + 1]]
         if own.shape != part.shape:
             raise InputError(f"the value at {name!r} has shape {[*own.shape]}, not {[*part.shape]}")
         if n in seen:
@@ -95,8 +91,9 @@ def traced_coboundary(diagram: Diagram, x: Tensor, degree: int) -> Tensor:
         return x._unit("zero").broadcast_to(shape[1:])
 
     def summed(values: Tensor, x: Tensor) -> Tensor:
-        pattern = (builder.constant(each, i64) for each in cofaces.pattern)
-        faces = unguarded(values, *pattern, x.reshape(x.shape[0], 1, *rest or [1])).reshape(shape)
+        indices, pointers = (builder.constant(each, i64) for each in cofaces.pattern)
+        columns = x.reshape(x.shape[0], 1, *rest or [1])
+        faces = unguarded(values, indices, pointers, columns).reshape(shape)
         plain = builder.add(AlternatingSum(0, False), faces)
         return builder.add(AlternatingSum(0, False, True), faces) if _cancels(plain) else plain
 

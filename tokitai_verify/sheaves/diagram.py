@@ -33,7 +33,7 @@ class Diagram:
     def checked(self) -> Diagram:
         """In a complex, paths with the same ends differ by steps around squares."""
         if not self.base.cellular:
-            _ = self.relations
+            _ = self.relations  # which checks as it multiplies
         elif len(self.base.cellular) > 2:
             self._along(self.base.paths(2), checks=True)
         return self

@@ -99,10 +99,8 @@ def _stalks(base: Base, stalks: Any, matrices: dict[int, np.ndarray]) -> np.ndar
 
 def of_dicts(base: Base, domain: Domain, stalks: Any, maps: Any, tolerance: Any) -> Diagram:
     """A map that is not given is the identity, or zero if a stalk is."""
-    matrices, tolerance = (
-        _matrices(base, domain, maps) if maps else {},
-        tolerance_for(domain, tolerance),
-    )
+    matrices = _matrices(base, domain, maps) if maps else {}
+    tolerance = tolerance_for(domain, tolerance)
     sizes = _stalks(base, stalks, matrices)
     require_room(sizes.sum())
     if not (matrices or isinstance(stalks, Mapping)):
@@ -121,7 +119,7 @@ def of_dicts(base: Base, domain: Domain, stalks: Any, maps: Any, tolerance: Any)
             raise misfit(arrow, "{} by {}".format(*matrix.shape))
         by_shape[matrix.shape].append(arrow)
     (rest := np.ones(len(heights), bool))[[*matrices]] = False
-    for arrow in np.flatnonzero(rest & (heights != widths) & (heights * widths > 0)):
+    for arrow in np.flatnonzero(rest & (heights != widths) & (heights * widths > 0)).tolist():
         raise misfit(arrow, "not given")
     table = Maps.identities(domain, np.minimum(heights, widths)[rest], block)
     if matrices:

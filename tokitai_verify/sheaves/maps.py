@@ -114,8 +114,8 @@ class Maps:
         starts = pointers_of(np.array([len(part.table) for part in parts]))
         which = np.concatenate([part.which + n for part, n in zip(parts, starts, strict=False)])
         pointers = pointers_of(np.concatenate([np.diff(part.pointers) for part in parts]))
-        shapes, places = map(whole, ("heights", "widths")), map(whole, ("rows", "columns"))
-        return cls(parts[0].domain, *shapes, pointers, *places, which, whole("table"))
+        heights, widths, rows, columns = map(whole, ("heights", "widths", "rows", "columns"))
+        return cls(parts[0].domain, heights, widths, pointers, rows, columns, which, whole("table"))
 
     @property
     def block(self) -> int:
@@ -128,9 +128,9 @@ class Maps:
         counts = np.diff(self.pointers)[numbers]
         require_room(counts.sum())
         at = runs(self.pointers[numbers], counts)
-        shapes, entries = (self.heights, self.widths), (self.rows, self.columns, self.which)
-        own = *(x[numbers] for x in shapes), pointers_of(counts), *(x[at] for x in entries)
-        return Maps(self.domain, *own, self.table)
+        shapes = self.heights[numbers], self.widths[numbers]
+        entries = self.rows[at], self.columns[at], self.which[at], self.table
+        return Maps(self.domain, *shapes, pointers_of(counts), *entries)
 
     def negated(self, marked: np.ndarray) -> Maps:
         table = np.concatenate([self.table, negative(self.table, self.domain)])
@@ -143,7 +143,7 @@ class Maps:
         square = (self.heights == self.block).all() and (self.widths == self.block).all()
         return bool(square and len(self.which) == len(self))
 
-    def signed_blocks(self, numbers: np.ndarray, odd: np.ndarray) -> np.ndarray:
+    def signed_blocks(self, numbers: np.ndarray, odd: np.ndarray) -> Any:
         """If they `are_blocks`: those of a table of maps, negated in its `odd` columns."""
         which = self.which[numbers]
         if len(self.table) < len(which):

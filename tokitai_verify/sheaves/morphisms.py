@@ -66,9 +66,11 @@ class CellMap:
 def inclusion(base: Base, cells: np.ndarray) -> CellMap:
     """Of an open, as a space of its own."""
     kept = np.flatnonzero(np.isin(base.lower, cells))
-    ends = (np.searchsorted(cells, end[kept]) for end in (base.lower, base.upper))
+    lower, upper = (np.searchsorted(cells, end[kept]) for end in (base.lower, base.upper))
     points = int(np.searchsorted(cells, base.points))
-    part = Base(len(cells), *ends, lambda: [base.names[n] for n in cells], points, graph=base.graph)
+    part = Base(
+        len(cells), lower, upper, lambda: [base.names[n] for n in cells], points, (), base.graph
+    )
     return CellMap(part, base, cells, kept)
 
 
@@ -90,7 +92,7 @@ def _named(source: Base, target: Base, mapping: Any) -> np.ndarray:
         if cells[cell := source.number(name)] not in (-1, number := target.number(image)):
             raise InputError(f"the map gives {name!r} two images")
         cells[cell] = number
-    for cell in np.flatnonzero(cells[: len(names)] < 0):
+    for cell in np.flatnonzero(cells[: len(names)] < 0).tolist():
         raise InputError(f"the map gives {source.names[cell]!r} no image")
     return cells
 

@@ -63,7 +63,7 @@ def null_space(a: Compressed, least: float) -> Compressed:
     free = [j for j in range(a.shape[1]) if j not in tied]
     known = {j: {n: 1.0} for n, j in enumerate(free)}
     for j, row in reversed(tied.items()):
-        known[j] = sums = defaultdict(float)
+        known[j] = sums = defaultdict[int, float](float)
         for k, factor in row.items():
             budget.spend(len(known[k]))
             for n, value in known[k].items():
