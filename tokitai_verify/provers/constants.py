@@ -43,10 +43,8 @@ class _Terms:
     def of_equation(self, node: Expr, cases: _Cases) -> Any:
         """The names of an equation stand for what the use binds them to."""
         if isinstance(node, Var | Read) and node.name not in cases:
-            function, index = (
-                self.bound[node.name],
-                (self.of_equation(x, cases) for x in node.parts),
-            )
+            function = self.bound[node.name]
+            index = (self.of_equation(x, cases) for x in node.parts)
             own = {"i0": cases["i0"], **dict(zip(function.params, index, strict=True))}
             return self.of_program(function.body, own)
         return self._plain(node, [self.of_equation(x, cases) for x in node.parts], cases)

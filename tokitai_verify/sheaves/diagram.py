@@ -104,10 +104,8 @@ class Diagram:
             and self.arrows.are_blocks
             and (self.stalks == self.arrows.block).all()
         ):
-            rows, shape = (
-                np.arange(len(relations)).repeat(len(odd)),
-                (int(above[-1]), int(below[-1])),
-            )
+            rows = np.arange(len(relations)).repeat(len(odd))
+            shape = (int(above[-1]), int(below[-1]))
             blocks = self.arrows.signed_blocks(relations, odd)
             return Compressed.of(self.domain, shape, rows, faces, blocks, engine_for())
         maps = self._of_faces(relations).negated(np.tile(odd, len(relations)))

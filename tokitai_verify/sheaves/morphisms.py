@@ -51,11 +51,9 @@ class CellMap:
 
     def on_cochains(self, diagram: Diagram, pulled: Diagram, degree: int) -> Compressed:
         images, turned = self._images(degree)
-        kept, tops, lefts = (
-            np.flatnonzero(images >= 0),
-            pulled.offsets(degree),
-            diagram.offsets(degree),
-        )
+        kept = np.flatnonzero(images >= 0)
+        tops = pulled.offsets(degree)
+        lefts = diagram.offsets(degree)
         lower = self.target.level(degree).carriers[images[kept]]
         upper = self.cells[self.source.level(degree).carriers[kept]]
         maps = diagram.relations[self.target.relations(lower, upper)]
@@ -104,10 +102,8 @@ def _spanned(target: Base, vertices: np.ndarray) -> np.ndarray:
     cells = np.full(len(vertices), -1)
     for count in range(1, min(vertices.shape[1], len(target.cellular)) + 1):
         level, chosen = target.cellular[count - 1], distinct.sum(1) == count
-        table, rows = (
-            np.sort(level.vertices, 1),
-            vertices[chosen][distinct[chosen]].reshape(-1, count),
-        )
+        table = np.sort(level.vertices, 1)
+        rows = vertices[chosen][distinct[chosen]].reshape(-1, count)
         first, last = found(table, rows), len(table) - 1 - found(table[::-1], rows)
         cells[chosen] = np.select([first < 0, first < last], [-1, -2], level.carriers[first])
     if vertices.shape[1] == 2:
@@ -146,10 +142,8 @@ def cell_map(source: Base, target: Base, mapping: Any) -> CellMap:
     looped = np.isin(arrows, target.loops)
     for arrow in np.flatnonzero((arrows < 0) | (looped & (not source.cellular))):
         ends = source.lower[arrow], source.upper[arrow]
-        (face, cell), (low, high) = (
-            [source.names[n] for n in ends],
-            [target.names[cells[n]] for n in ends],
-        )
+        face, cell = [source.names[n] for n in ends]
+        low, high = [target.names[cells[n]] for n in ends]
         if arrows[arrow] >= 0:
             raise InputError(f"{face!r} could go to either end of the self-loop {high!r}")
         raise InputError(
