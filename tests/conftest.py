@@ -3,6 +3,7 @@
 C is built with -Og, but in tests that are marked `optimised`, and under `--thorough`.
 """
 
+import gc
 import os
 import shlex
 import shutil
@@ -22,7 +23,7 @@ from tokitai_verify import eager
 from tokitai_verify.checker.obligation import Obligation
 from tokitai_verify.checker.statements import catalogue, modules_of
 from tokitai_verify.kernel.devices import DEVICES
-from tokitai_verify.provers import lean, lean_install
+from tokitai_verify.provers import lean, lean_install, workers
 from tokitai_verify.provers.discharge import Effort, discharge
 from tokitai_verify.runtime import toolchain
 from tokitai_verify.runtime.gpu import device, module
@@ -73,7 +74,8 @@ def _reusing_builds(run):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    if not (thorough := item.config.getoption("thorough")) and item.get_closest_marker("thorough"):
+    thorough = item.config.getoption("thorough") or item.config.getoption("hardware")
+    if item.get_closest_marker("thorough") and not thorough:
         pytest.skip("it runs with --thorough")
     real = thorough or item.get_closest_marker("optimised")
     os.environ["CC"] = os.environ["TOKITAI_TEST_CC" if real else "TOKITAI_TEST_QUICK_CC"]
@@ -87,6 +89,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     lean.run = _reusing_builds(lean.run)
+    workers._LINGER = 60.0  # z3 takes longer to start than most tests' proofs do
     if hasattr(config, "workerinput"):
         return
     # A GPU host seldom has Lean, so there the release record may serve.
@@ -100,6 +103,7 @@ def pytest_configure(config):
     os.environ["TOKITAI_NO_INSTALL"] = "1"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # many tests start a Python of their own
     os.environ["NUMBA_OPT"] = "0"  # galois compiles for longer than it runs
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads spin, while every core has a worker
     os.environ["TOKITAI_TEST_LEAN_BUILD"] = f"{cache}/lake-{lean.library_digest(lean.LIBRARY)}"
     Path(cache).mkdir(exist_ok=True)
     _quick_compiler(Path(cache))
@@ -108,6 +112,10 @@ def pytest_configure(config):
         # Replay the library once, before the workers start.
         discharge([Obligation("theorem", "", statement) for statement in catalogue()], Effort())
         headers.result()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would go through every test and module
 
 
 def _chosen(request, monkeypatch):

@@ -7,7 +7,7 @@ import flint
 import galois
 import numpy as np
 import pytest
-from support import assert_same_bits, draw, integers, rules, traced
+from support import assert_same_bits, draw, integers, rules, thorough, traced
 
 import tokitai_verify as tv
 from tokitai_verify.compiling import built, proved
@@ -65,7 +65,7 @@ def test_bytes_and_limbs_past_the_accumulators_limit(n):
 
 
 @pytest.mark.parametrize(
-    "n", [pytest.param(2**31 - 1, marks=pytest.mark.optimised), 2**32, 5**20, GOLDILOCKS]
+    "n", [pytest.param(2**31 - 1, marks=pytest.mark.optimised), 2**32, thorough(5**20), GOLDILOCKS]
 )
 def test_residue_systems_up_to_their_longest_sum(n):
     plan = in_words(tv.Zmod(n), 1024)
@@ -160,7 +160,7 @@ def test_rationals():
 
 @pytest.mark.parametrize(
     ("q", "modulus"),
-    [(4, None), (256, None), (256, 0x11B), (3**5, None), (2**16, None), (101**3, None)],
+    [(4, None), (256, None), (256, 0x11B), (3**5, None), (2**16, None), thorough(101**3, None)],
 )
 def test_extension_fields_equal_galois(q, modulus):
     field, theirs = (

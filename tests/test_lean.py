@@ -76,15 +76,15 @@ def test_wrong_strides_and_wrong_bounds_on_matrix_instructions_are_refused():
 
 
 def tampered(tmp_path, monkeypatch, head, proof):
-    """A copy of the library in which the bound on rounding has another proof."""
+    """A copy of the library in which a theorem that every plan needs has another proof."""
     library = shutil.copytree(
         lean.LIBRARY, tmp_path / "proofs", ignore=shutil.ignore_patterns(".lake")
     )
-    file = library / "Tokitai/Rounding.lean"
-    text, renamed = re.subn(r"theorem dot_error\b", "theorem former_dot_error", file.read_text())
-    assert renamed == 1
-    claim = statements.of_dot_error().text
-    extra = f"\nattribute [local instance] Lean.Grind.Semiring.natCast\n{head}\n{proof}\n"
+    file = library / "Tokitai/Flatten.lean"
+    text, renamed = re.subn(r"\bflatten_lt\b", "former_flatten_lt", file.read_text())
+    assert renamed
+    claim = statements.of_flattening()[0].text
+    extra = f"\n{head}\n{proof}\n"
     file.write_text(text + extra.replace("CLAIM", claim))
     monkeypatch.setattr(lean, "LIBRARY", library)
 
@@ -92,13 +92,13 @@ def tampered(tmp_path, monkeypatch, head, proof):
 @pytest.mark.parametrize(
     ("head", "proof", "phrase"),
     [
-        ("", "theorem Tokitai.dot_error : CLAIM := sorry", "relies on sorryAx"),
+        ("", "theorem Tokitai.flatten_lt : CLAIM := sorry", "relies on sorryAx"),
         (
             "axiom trust_me : False",
-            "theorem Tokitai.dot_error : CLAIM := trust_me.elim",
+            "theorem Tokitai.flatten_lt : CLAIM := trust_me.elim",
             "relies on trust_me",
         ),
-        ("", "theorem Tokitai.dot_error (h : CLAIM) : CLAIM := h", "states something else"),
+        ("", "theorem Tokitai.flatten_lt (h : CLAIM) : CLAIM := h", "states something else"),
     ],
     ids=["sorry", "axiom", "assumes its conclusion"],
 )
@@ -110,7 +110,7 @@ def test_nothing_runs_on_a_tampered_library(head, proof, phrase, tmp_path, monke
 
 
 def test_the_release_record_does_not_cover_a_tampered_library(tmp_path, monkeypatch):
-    tampered(tmp_path, monkeypatch, "", "theorem Tokitai.dot_error : CLAIM := sorry")
+    tampered(tmp_path, monkeypatch, "", "theorem Tokitai.flatten_lt : CLAIM := sorry")
     monkeypatch.setattr(lean_install, "find", lambda: None)
     monkeypatch.delenv("TOKITAI_REQUIRE_LEAN")
     with pytest.raises(tv.UnprovedError, match="release record does not cover"):
