@@ -105,7 +105,7 @@ def test_modes_add_checks_and_keep_the_proofs():
         "cross_check" not in checked.runs[0]
         and reference.runs[0]["cross_check"]["level"] == "tested"
     )
-    assert research.runs[-2]["research"].items() >= {"corpus": 8, "laws": 41}.items()
+    assert research.runs[-2]["research"].items() >= {"corpus": 8, "laws": 42}.items()
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ class _OnUse:
 
     def __get__(self, entry: object, owner: type) -> str | None:
         held = None if entry is None else vars(entry)["_text"]
-        return held() if callable(held) else held  # type: ignore[no-any-return]
+        return held() if callable(held) else held
 
     def __set__(self, entry: object, held: Callable[[], str] | str | None) -> None:
         vars(entry)["_text"] = held
