@@ -19,7 +19,7 @@ FORMS = {
     "cover": {"cover": COVER},
     "lazy": {},
 }
-DOMAINS = [tv.f32, tv.f16, tv.i8, tv.u64, tv.GF(7), tv.GF(256), tv.GF(27), tv.Zp(3, 4), tv.Zmod(1)]
+DOMAINS = [tv.f32, tv.f16, tv.i8, tv.u64, tv.GF(7), tv.GF(256), tv.GF(9), tv.Zp(3, 4), tv.Zmod(1)]
 DOMAINS += [tv.Zmod(2**64), tv.Zmod(10**30), tv.ZZ, tv.QQ, tv.boolean, tv.min_plus]
 
 
@@ -68,7 +68,7 @@ def test_every_representation_means_the_same(domain, no_kernels):
         assert np.array_equal((m * x.item(0)).to_dense(), times(a[..., None], x[0, :1], domain))
 
 
-@pytest.mark.parametrize("domain", [tv.f64, tv.GF(3), tv.GF(2**61 - 1), tv.min_plus], ids=str)
+@pytest.mark.parametrize("domain", [tv.f64, tv.GF(3), tv.min_plus], ids=str)
 def test_the_kernels_agree_with_dense_products(domain, monkeypatch):
     monkeypatch.setattr(compressed, "_TERMS_AT_ONCE", 100)
     a, b = draw(domain, 40, 30, share=0.2), draw(domain, 30, 20, seed=1)

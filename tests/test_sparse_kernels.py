@@ -108,7 +108,7 @@ def test_without_guards_any_data_keep_it_in_bounds():
 def test_a_matrix_is_a_constant_of_a_program():
     dense = np.arange(24, dtype="f4").reshape(4, 6) % 5 - 2
     a, x = tv.Matrix(dense).as_("blocked", block=(2, 3)), np.arange(12, dtype="f4").reshape(6, 2)
-    plan = tv.compile(tv.program(lambda x: tv.relu(a @ x) + 1, x=tv.f32[6, "K"]), mode="reference")
+    plan = tv.compile(tv.program(lambda x: tv.relu(a @ x) + 1, x=tv.f32[6, "K"]))
     assert_same_bits(plan(x), np.maximum(dense @ x, 0) + 1)
     lazy, theirs = a.T.as_("lazy") @ a + tv.Matrix(dense.T @ dense), scipy.sparse.csc_array(dense)
     program = tv.program(lambda x: (x.T @ lazy, tv.matmul(theirs, x[:, 0])), x=tv.f32[6, 2])
