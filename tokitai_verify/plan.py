@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache, partial
 from importlib import import_module
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -33,8 +33,6 @@ from tokitai_verify.listing import sources_of
 from tokitai_verify.planfile import write_plan
 from tokitai_verify.producers import strata
 from tokitai_verify.producers.choices import DEFAULT, Policy
-from tokitai_verify.producers.explaining import Planning, facts_of
-from tokitai_verify.producers.explanation import Explanation
 from tokitai_verify.provers.discharge import Effort, cores
 from tokitai_verify.reference.evaluate import cross_check, reference
 from tokitai_verify.runtime.executable import Call, Executable
@@ -46,6 +44,10 @@ from tokitai_verify.runtime.tasks import Driver
 from tokitai_verify.signatures import KeyFile, signing_key
 from tokitai_verify.source import isa
 from tokitai_verify.storage import cache_root, write_files
+
+if TYPE_CHECKING:
+    from tokitai_verify.producers.explaining import Planning
+    from tokitai_verify.producers.explanation import Explanation
 
 TARGETS = ("cpu", *DEVICES, "auto", "reference")
 MAX_THREADS = 1024
@@ -263,15 +265,22 @@ class Plan:
         self._ledger.runs.append(record)
         return returned
 
-    def _planning(self) -> Planning:
+    def _planning(self) -> "Planning":
+        from tokitai_verify.producers.explaining import Planning
+
         if not (self._admitted and self._proposal):
             raise InputError("a plan for the reference has no choices or kernels to explain")
         graph, options = self._model.graph, self._options
         given = options.numerics, options.target, options.policy, self._first
         return Planning(graph, *given, self._proposal, self._admitted.derivation)
 
-    def explain(self, sizes: Mapping[str, int] | None = None, *, full: bool = False) -> Explanation:
+    def explain(
+        self, sizes: Mapping[str, int] | None = None, *, full: bool = False
+    ) -> "Explanation":
         """Each form of the program, what was chosen for calls of these sizes, and what was not."""
+        from tokitai_verify.producers.explaining import facts_of
+        from tokitai_verify.producers.explanation import Explanation
+
         asked = {} if sizes is None else sizes
         return Explanation(facts_of(self._planning(), asked, self._threads), full)
 

@@ -182,7 +182,7 @@ class Product:
 
     def cheapest(self, sizes: Extents, weights: Weights) -> str:
         """The family for these sizes alone."""
-        if len(self.families) == 1 or isinstance(self.unit, Device):
+        if isinstance(self.unit, Device):
             least = self.least_for("words", weights)
             return "words" if least is not None and min(sizes[:3]) >= least else "thin"
         return min(self.families, key=lambda family: weights.of(self.cost(Way(family), sizes)))

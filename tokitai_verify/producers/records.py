@@ -71,9 +71,11 @@ def bounds_of(power: int) -> tuple[int, int]:
 def _processor() -> str:
     with suppress(OSError), Path("/proc/cpuinfo").open() as file:
         lines = (line.partition(":") for line in islice(file, 32))
-        names = ("model name", "cpu family", "model", "CPU part")
-        if found := {name: x.strip() for name, _, x in lines if name.strip() in names}:
-            return " ".join(found.values())
+        found = {name.strip(): value.strip() for name, _, value in lines}
+        if names := [
+            *filter(None, map(found.get, ("model name", "cpu family", "model", "CPU part")))
+        ]:
+            return " ".join(names)
     return platform.processor() or platform.machine()
 
 
