@@ -34,6 +34,7 @@ EXACT = {
     "int8": tv.Zmod(256),
 }
 """Those of `exact_benchmark.py`, as the kernels hold them."""
+LEAST_SECONDS = 5
 FLOAT_SECONDS = 40
 """The most for one shape of floats. Shapes share their kernels, so few take as long."""
 random = np.random.default_rng(0)
@@ -112,9 +113,11 @@ def main() -> None:
     chosen = [case for case in cases() if arguments.only in case.name]
     print("The untuned time over the best, the candidates that were measured, and the best")
     for left, case in zip(range(len(chosen), 0, -1), chosen, strict=True):
-        share = (end - time.perf_counter()) / left
+        share = max((end - time.perf_counter()) / left, LEAST_SECONDS)
         budget = share if case.domain.size else min(3 * share, FLOAT_SECONDS)
         found[case.name] = one_case(case, budget, arguments.rounds)
+    if idle := [name for name, each in found.items() if not each["over_the_best_so_far"]]:
+        raise SystemExit(f"no candidate was measured for {', '.join(idle)}; give more --seconds")
     ratios = [each["untuned_over_best"] for each in found.values()]
     summary = {
         "geomean": round(statistics.geometric_mean(ratios), 3),
