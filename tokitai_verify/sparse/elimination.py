@@ -127,6 +127,6 @@ def eliminated(ring: Ring, a: Compressed) -> Certificate:
     small = p and p < 2**64 and a.blocks.max(initial=0) < p
     found = _in_c(a, p) if p and small else _in_python(a, ring)
     lines = zip(found.factors[:2], a.shape, found.pivots, strict=True)
-    if not np.logical_and(*(others(*pair)[at] for at, *pair in lines)).any():
+    if not np.logical_and(*(others(n, taken)[at] for at, n, taken in lines)).any():
         return found
     return replace(found, rest=Elimination(ring, split(ring, a.shape, found).rest).factors)
