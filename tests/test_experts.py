@@ -167,3 +167,13 @@ def test_the_sample_model_still_answers(run):
     Path("new.csv").write_text("a,b,c\n2,0,0\n-2,0,0")
     facts = run(f"infer {ROOT}/tests/data/experts-1.tkp1 new.csv --json")[1]
     assert facts["result"]["labels"] == ["up", "down, by far"]
+
+
+@pytest.mark.filterwarnings("ignore:another release wrote")
+def test_the_sample_model_still_resumes(run):
+    steps = (sample := tv.load_checkpoint(ROOT / "tests/data/experts-1.tkp1")).step
+    tv.save_checkpoint("pets.tkp1", sample)
+    facts = run(f"train pets.csv --rate 0.03 --steps {steps + 1} --json")[1]
+    assert facts["resumed_at"] == steps and facts["held_out"]["accuracy"] > 0.9
+    Path("pets.csv").write_text(Path("pets.csv").read_text().replace("up", "west"))
+    assert "trained on other data" in run("train pets.csv --rate 0.03")[2]

@@ -5,6 +5,7 @@ import random
 import signal
 import time
 import tracemalloc
+import warnings
 from dataclasses import replace
 
 import learners
@@ -293,6 +294,33 @@ def test_a_loss_keeps_its_identity_when_its_op_is_defined_again(monkeypatch):
     assert differences(saved, trainer(3).continuation) == ["identities.loss"]
 
 
+def test_a_later_release_resumes_though_it_traces_the_loss_otherwise(monkeypatch):
+    saved = (first := after(3, line())).continuation
+    monkeypatch.setattr(trainer_module, "code_digest", lambda _: "later")
+    with warnings.catch_warnings(action="error"):
+        line().resume(saved)
+    monkeypatch.setattr(tv, "square", lambda x: abs(x) ** 2)
+    with pytest.warns(UserWarning, match="its bits may differ"):
+        (later := line()).resume(saved)
+    assert differences(saved, later.continuation) == ["identities.loss", "identities.code"]
+    assert later.step() == pytest.approx(first.step())
+    with pytest.raises(tv.InputError, match=r"differs in identities\.data\.shuffle;"):
+        line(shuffle=False).resume(saved)
+
+
+def test_weights_are_not_put_in_another_pattern(tmp_path):
+    def sparse(*pattern):
+        system = System("line", {"w": Parameter(3, 1.0, pattern=np.array(pattern, bool))}, SGD(1))
+        return Trainer(system, squares, DATA, target="reference")
+
+    sparse(1, 1, 0).save(path := tmp_path / "sparse.tkp1")
+    assert sparse(1, 1, 0).system.weights(path)["w"].tolist() == [1, 1, 0]
+    for take in ((other := sparse(0, 1, 1)).resume, other.warm_start, other.system.weights):
+        with pytest.raises(tv.InputError, match="pattern"):
+            take(path)
+
+
+@pytest.mark.filterwarnings("ignore:another release wrote")
 def test_a_stored_sample_resumes():
     (trainer := line()).resume(ROOT / "tests/data/checkpoint-1.tkp1")
     np.testing.assert_allclose(trainer.parameters["w"], after(3, line()).parameters["w"], 1e-6)

@@ -50,9 +50,9 @@ class Carried:
     @property
     def state(self) -> dict[str, np.ndarray]:
         """The arrays that it was given, up to date. They may be changed before the next call."""
-        while self._moved:
-            label, array = self._moved.popitem()
+        for label, array in self._moved.items():
             self._host[label][...] = np.asarray(array)
+        self._moved = {}  # only now, so that Ctrl-C loses nothing
         return self._host
 
     def _prepare(self, *shapes: tuple[int, ...]) -> Call:

@@ -74,7 +74,7 @@ class Fit:
         assert examples.y is not None
         self.settings, self.options, self.resumed = settings, options, resumed
         x, y, schema = examples.x, examples.y, examples.schema
-        run = {"data": digest(array_digest(x), array_digest(y), repr(schema)), **asdict(settings)}
+        run = {"data": digest(array_digest(x), array_digest(y)), **asdict(settings)}
         order = Progress(whole(settings.seed, "the seed")).generator("split").permutation(len(x))
         held = min(round(len(x) * amount(settings.held_out, "the held-out share", 1)), len(x) - 1)
         self.held, self.taught = ((x[rows], y[rows]) for rows in np.split(order, [held]))
@@ -142,7 +142,8 @@ class Fit:
         """Its card takes the place of ours, whose scalings another machine may round otherwise."""
         card, checkpoint = read_model(path)
         for name, ours in self.card.run.items():
-            if (theirs := card.run.get(name)) != ours:
+            theirs = card.run.get(name)
+            if theirs != ours or (name == "data" and card.schema != self.card.schema):
                 how = f"with --{name.replace('_', '-')} {theirs}, not {ours}"
                 raise InputError(
                     f"{path} was trained {'on other data' if name == 'data' else how}; give "

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tokitai_verify.algebra.arrays import array_digest
 from tokitai_verify.errors import InputError
 from tokitai_verify.training.checkpoint import Checkpoint, Source, opened
 from tokitai_verify.training.learners import Learner
@@ -39,6 +40,8 @@ class System:
             raise InputError(f"the system {name!r} has no parameter to learn")
         self._schema = Schema(learned, state, learner._slots, learner._counters)
         self.update_plan = UpdatePlan(tuple(self._schema.cells))
+        sparse = ((path, x.pattern) for path, x in self.parameters.items() if x.pattern is not None)
+        self._patterns = {name_of(path): array_digest(pattern) for path, pattern in sparse}
 
     def _entered(self, path: Path, parameter: Any) -> None:
         if not isinstance(parameter, Parameter):
@@ -87,6 +90,8 @@ class System:
         homes = {name_of(path): home for path, home in self._homes.items() if home in wanted}
         places = list(wanted) if by == "position" else [homes.get(each.name) for each in records]
         found: dict[Path, Record] = {}
+        saved = checkpoint.continuation
+        patterns = saved["identities"].get("patterns", {}) if saved else None
         for path, record in zip(places, records, strict=True):
             if path is None:
                 continue
@@ -100,6 +105,10 @@ class System:
                     f"the checkpoint's {record.name} has {held}, which does not fit the shape "
                     f"{[*shape]} of {name_of(path)}"
                 )
+            if patterns is not None and patterns.get(record.name) != self._patterns.get(
+                name_of(path)
+            ):
+                raise InputError(f"the checkpoint's {record.name} has another pattern")
         if missing := [name_of(path) for path in wanted if path not in found]:
             names = ", ".join(record.name for record in records[:8]) or "none"
             raise InputError(

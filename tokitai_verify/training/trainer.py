@@ -3,6 +3,7 @@
 import copy
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import partial
@@ -16,6 +17,7 @@ from tokitai_verify.compiling import compile
 from tokitai_verify.errors import InputError, TokitaiError, ToolchainError
 from tokitai_verify.ledger import Ledger
 from tokitai_verify.runtime.memory import address, block, installed
+from tokitai_verify.storage import code_digest
 from tokitai_verify.training import coverage
 from tokitai_verify.training.checkpoint import Source, checkpoint_of, opened, save_checkpoint
 from tokitai_verify.training.config import SLOT_VECTORS
@@ -26,6 +28,8 @@ from tokitai_verify.training.schema import ARRAYS, Cell, slot_cell
 from tokitai_verify.training.step import METRIC, RATE, Loss, forward_digest, label, traced
 from tokitai_verify.training.system import System
 from tokitai_verify.training.values import whole
+
+_CODE, _LOSS = "identities.code", "identities.loss"
 
 
 def _require_memory(system: System) -> None:
@@ -94,8 +98,9 @@ class Trainer:
             "learner": system.learner._identity,
             "update_plan": system.update_plan.digest,
             "loss": forward_digest(plan._model.graph),
+            "code": code_digest("."),
             "data": self._batches.identity,
-        }
+        } | ({"patterns": system._patterns} if system._patterns else {})
         self._carried = Carried(plan, _allocated(system))
         self._evidence = coverage.evidence(
             system._schema,
@@ -210,13 +215,24 @@ class Trainer:
         if saved is None:
             raise InputError("a foreign checkpoint has no continuation; use it as a warm start")
         arrays, progress, ours = complete(saved)[1], progress_in(saved), self._settings()
-        theirs = {name: {key: saved[name].get(key) for key in ours[name]} for name in ours}
-        if found := [*plain_differences(ours, theirs)]:
+        schedule = {"settings": saved["schedule"].get("settings")}
+        found = [
+            *plain_differences(ours, {"schedule": schedule, "identities": saved["identities"]})
+        ]
+        # Another release may trace the same loss to other ops.
+        excused = (_CODE, _LOSS) if _CODE in found else ()
+        if refused := [name for name in found if name not in excused]:
             raise InputError(
-                f"the checkpoint is of another run, for it differs in {', '.join(found)}; to take "
-                "its weights all the same, use it as a warm start"
+                f"the checkpoint is of another run, for it differs in {', '.join(refused)}; to "
+                "take its weights all the same, use it as a warm start"
             )
         whole(progress.row, "data_cursor.row", 0, self._batches.rows - 1)
+        if _LOSS in found:
+            warnings.warn(
+                "another release wrote the checkpoint, and its loss was traced otherwise; if the "
+                "loss is the same, the run goes on, but its bits may differ from an unbroken run's",
+                stacklevel=2,
+            )
         self._set(arrays, progress)
 
     def warm_start(self, source: Source, *, by: str = "name", moments: bool = True) -> bool:
