@@ -10,6 +10,7 @@ import json
 import runpy
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import benchmark
 import flint
@@ -20,12 +21,31 @@ import tokitai_verify as tv
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples/layers.py"))
 MODULUS = EXAMPLE["P"] ** EXAMPLE["DIGITS"]
-POINTS, WIDTH = 4096, 1024
+POINTS = 8192
 
 
 def by_flint(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     left, right = (flint.nmod_mat(x.tolist(), MODULUS) for x in (a, b))
     return np.array([*map(int, (left * right).entries())], np.uint64).reshape(len(a), -1)
+
+
+def races(width: int, valuation: int, rounds: int) -> dict[str, Any]:
+    cover, ring, found = tv.Cover.boxes(POINTS, 4, overlap=16), tv.Zmod(MODULUS), {}
+    programs = {
+        "layered": EXAMPLE["mixing"](cover, width),
+        "whole": tv.program(lambda a, b: a @ b, a=ring[POINTS, width], b=ring[width, width // 2]),
+    }
+    inputs = EXAMPLE["operands"](cover, width, valuation)
+    given = {"layered": inputs, "whole": [cover.glue(inputs[:4]), inputs[4]]}
+    expected = by_flint(*given["whole"])
+    for threads in (1, 2):
+        plans = {name: tv.compile(each, threads=threads) for name, each in programs.items()}
+        assert "split by cover" in [step.rule for step in plans["layered"].ledger.rewrites]
+        calls = {name: partial(plan, *given[name]) for name, plan in plans.items()}
+        assert all(np.array_equal(call(), expected) for call in calls.values())
+        runners = {name: timed(call) for name, call in calls.items()}
+        found[f"{threads} threads"] = race(f"{width}, {valuation}, {threads}", runners, rounds)
+    return found
 
 
 def main() -> None:
@@ -35,26 +55,11 @@ def main() -> None:
         "--output", type=Path, default=Path(__file__).with_name("layers_speed.json")
     )
     arguments = parser.parse_args()
-    cover, ring, found = tv.Cover.boxes(POINTS, 4, overlap=16), tv.Zmod(MODULUS), {}
-    programs = {
-        "layered": EXAMPLE["mixing"](cover, WIDTH),
-        "whole": tv.program(lambda a, b: a @ b, a=ring[POINTS, WIDTH], b=ring[WIDTH, WIDTH // 2]),
+    found = {
+        f"width {width}, valuation {valuation}": races(width, valuation, arguments.rounds)
+        for width, valuation in ((2048, 17), (2048, 14), (2048, 10), (2048, 0), (1024, 17))
     }
-    for valuation in (17, 14, 10, 0):
-        inputs = EXAMPLE["operands"](cover, WIDTH, valuation)
-        given = {"layered": inputs, "whole": [cover.glue(inputs[:4]), inputs[4]]}
-        expected = by_flint(*given["whole"])
-        for threads in (1, 2):
-            plans = {name: tv.compile(each, threads=threads) for name, each in programs.items()}
-            calls = {name: partial(plan, *given[name]) for name, plan in plans.items()}
-            assert all(np.array_equal(call(), expected) for call in calls.values())
-            runners = {name: timed(call) for name, call in calls.items()}
-            name = f"valuation {valuation}, {threads} threads"
-            found[name] = race(name, runners, arguments.rounds)
-    rewrites = {
-        name: sorted({s.rule for s in each.ledger.rewrites}) for name, each in plans.items()
-    }
-    report = {"machine": benchmark.machine(), "rewrites": rewrites, "races": found}
+    report = {"machine": benchmark.machine(), "races": found}
     arguments.output.write_text(json.dumps(report, indent=1) + "\n")
 
 

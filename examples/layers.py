@@ -37,10 +37,10 @@ def operands(cover: tv.Cover, width: int, valuation: int = 17, domain=Z) -> list
 
 
 if __name__ == "__main__":
-    cover, width = tv.Cover.boxes(4096, 4, overlap=16), 1024
+    cover, width = tv.Cover.boxes(8192, 4, overlap=16), 2048
     plan, inputs = tv.compile(mixing(cover, width)), operands(cover, width)
     print(plan.explain())
-    mixed, rows = plan(*inputs), np.arange(0, 4096, 41)
+    mixed, rows = plan(*inputs), np.arange(0, 8192, 410)
     field, weights = (x.astype(object) for x in (cover.glue(inputs[:4])[rows], inputs[4]))
     assert (mixed[rows] == field @ weights % P**DIGITS).all()
     print(f"{len(rows)} rows equal the product in Python's integers")

@@ -168,7 +168,7 @@ def test_one_plan_has_every_layer(monkeypatch):
     plan(*sections, weights)
     assert plan.ledger.runs[-1]["cross_check"]["compared"] == 800 * 150
     assert {"split by cover", "lift by valuation"} < {*rules(plan)}
-    sections[1][0, 7] += 1
+    sections[1] = sections[1] + 1
     with pytest.raises(tv.GluingError, match="opens 0 and 1 disagree"):
         plan(*sections, weights)
 

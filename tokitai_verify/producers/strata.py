@@ -103,8 +103,10 @@ def _groupings(valuations: np.ndarray) -> Iterator[np.ndarray]:
     count = len(valuations)
     yield np.zeros(count, np.int64)
     if (valuations != valuations[:1]).any():
-        yield np.unique(valuations.min(1), return_inverse=True)[1]
-        for halvings in range(1, count.bit_length() + 1):
+        yield (groups := np.unique(valuations.min(1), return_inverse=True)[1])
+        # Runs tell apart the rows whose valuations lie at other places along the inner axis.
+        varied = (pooled(valuations, groups)[groups] != valuations).any()
+        for halvings in range(1, count.bit_length() + 1) if varied else ():
             if (size := -(-count // 2**halvings)) < -(-count // 2 ** (halvings - 1)):
                 yield np.arange(count) // size
 

@@ -55,6 +55,11 @@ def _factor(
     for down, across in product(rows, columns):
         source, target = x[down.whole, across.whole], block[down.own, across.own]
         digits, step = down.digits + across.digits, max(1, _ELEMENTS // source.shape[1])
+        if digits == shift and domain.prime > 2 and x.dtype != np.object_:
+            # An exact quotient that fits the ring's words follows from the dividend's last word.
+            target[...] = source
+            target *= pow(domain.prime, -digits, 256**block.itemsize)
+            continue
         for start in range(0, len(source), step):
             part = source[start : start + step]
             part = part // domain.prime**digits if digits else part
