@@ -90,7 +90,7 @@ def _fill(out: np.ndarray, strata: Strata, a: np.ndarray, b: np.ndarray, times: 
 
         @lru_cache(len(np.unique(strata.shifts)) + 1)
         def right(shift: int, tiles: bytes, taken: bytes, columns: Any = columns) -> np.ndarray:
-            inner = _runs(*(np.frombuffer(each, np.int64) for each in (tiles, taken)), tile, k)
+            inner = _runs(np.frombuffer(tiles, np.int64), np.frombuffer(taken, np.int64), tile, k)
             return _factor(b, inner, columns, domain, shift)
 
         for row in range(len(strata.shifts)):
