@@ -154,7 +154,8 @@ class _Derivative:
                 pairs = zip(PARTIALS[op](node, *args), map(self.of, args), strict=True)
                 total = _sum(p * d for p, d in pairs if p is not None and d is not None)
                 if op in _KINKED and total is not None:
-                    return self._unless_crossing(*(*args, number(0, node))[:2], total)
+                    other = number(0, node) if op == "abs" else args[1]
+                    return self._unless_crossing(args[0], other, total)
                 return total
         raise InputError(f"the table of derivatives has no {node.head()}")
 
