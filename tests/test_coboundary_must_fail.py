@@ -13,6 +13,7 @@ from tokitai_verify.algebra.expr import Var, equal
 from tokitai_verify.algebra.facts import FACES_AGREE
 from tokitai_verify.checker.equality import equal_by
 from tokitai_verify.checker.plan import Deriving
+from tokitai_verify.checker.proposal import Part
 from tokitai_verify.checker.statements import of_fact, of_theorem
 from tokitai_verify.graph.graph import Model
 from tokitai_verify.producers import planner
@@ -23,6 +24,7 @@ from tokitai_verify.producers.rules.cochains import NAME
 from tokitai_verify.provers import lean, lean_install
 from tokitai_verify.provers.constants import check
 from tokitai_verify.provers.discharge import Effort, discharge
+from tokitai_verify.source import isa
 
 GF3 = tv.GF(3)
 
@@ -132,6 +134,14 @@ def test_the_theorem_serves_nowhere_without_its_check():
     zero = GF3.constant("zero")
     with pytest.raises(tv.RefutedError, match="no check of the constants"):
         [*equal_by("lowering", "", (), (), zero, rewrite.uses, zero, "real")]
+
+
+def test_nor_does_a_drivers_part_escape_that_check(monkeypatch):
+    graph = twice(tv.Sheaf.constant(sphere(2), GF3))._model.graph
+    monkeypatch.setattr("tokitai_verify.checker.plan.product_in", lambda *_: graph)
+    deriving = Deriving(graph, "exact")
+    deriving.part(Part(GF3.name, 1, planner.plan(graph, "exact", isa.PORTABLE)))
+    assert [each.use.equation for each in deriving.checks] == ["coboundary_squared"]
 
 
 def test_a_guard_on_the_operand_is_kept():

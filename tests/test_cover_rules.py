@@ -190,6 +190,27 @@ def test_a_check_is_not_settled_by_a_looser_one_nor_by_a_later_one():
         proved(traced, waivers[2:3])
 
 
+def test_a_check_is_not_settled_by_what_rests_on_it():
+    """Only by the last check are the operands of the one before it the sections."""
+    cover = tv.Cover.boxes(8, 2, overlap=2)
+
+    def program(a, b):
+        cover.check(cover.restrict(cover.glue([a, b], tolerance=1.0)))
+        cover.check([a, b])
+        return a
+
+    traced = sections(program, cover)
+    graph = traced._model.graph
+    _, idle, needed = graph.checks
+    (glue,) = (node.name for node in graph.nodes if isinstance(node.op, Glue))
+    rewrites = [Rewrite("", idle.name, (), "", idle.args, on_cover=True)]
+    for cut, section in zip(idle.args, needed.args, strict=True):
+        rewrites.append(Rewrite("", cut, (), section, (cut, glue), on_cover=True))
+    proved(traced, rewrites)
+    with pytest.raises(tv.RefutedError, match="after a rewrite that may rest on it"):
+        proved(traced, [*rewrites, Rewrite("", needed.name, (), "", (), on_cover=True)])
+
+
 def test_a_check_is_not_replaced_by_one_on_other_values():
     program = sections(lambda a, b, c: LINE.glue([a, b, c]))
     check = program._model.graph.checks[0]

@@ -80,6 +80,7 @@ class Gluings:
         self.draft, self.checks = draft, source.checks
         self._facts = tuple(x for x in source.size_facts if x.free.isdisjoint(source.binds))
         self.waived: set[str] = set()
+        self._relied_on = False
         checked = {(node.op, node.args) for node in source.checks}
         self.written = [node for node in source.live if isinstance(node.op, Glue)]
         self._agreed = [
@@ -129,6 +130,8 @@ class Gluings:
         """The check passes whenever the earlier ones do."""
         check, names = self.draft[name], [node.name for node in self.checks]
         require(name in names, f"{name} is no check of the program's")
+        # Such a rewrite could make an earlier check's operands these, and so argue in a circle.
+        require(not self._relied_on, f"{name} is left out after a rewrite that may rest on it")
         op = check.op
         assert isinstance(op, Compatible)
         proof, shape = Evidence(), self.draft.types[name].shape
@@ -157,6 +160,7 @@ class Gluings:
         unfolded = {*rewrite.unfolded} & draft.nodes.keys()
         matched = (draft[name] for name in sorted(unfolded - {glue.name}) if self.is_agreed(name))
         agreed = [node for node in matched if unfolded.isdisjoint(node.args)]
+        self._relied_on |= bool(agreed)
         for node in agreed:
             unfolded.discard(node.name)
             self.of_glue(node, proof).theorems[gluing.GLUES] = None

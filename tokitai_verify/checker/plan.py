@@ -341,6 +341,7 @@ class Deriving:
         require(not own.device, "a part runs on a GPU")
         self.add(f"strata in {part.domain}", own.obligations)
         self.steps += own.steps
+        self.checks += own.checks
 
     def degraded(self, node: Node, kernel: Kernel) -> None:
         """A kernel's proof takes an instruction for its meaning, which may hold of reals alone."""
