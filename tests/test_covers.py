@@ -84,6 +84,9 @@ def test_a_site_is_the_space_with_its_sheaves():
         (lambda: LINE.meet(SETS), "no cover of the same space"),
         (lambda: LINE.apply(lambda x: x.cumsum(0), np.zeros(10)), "cumsum.*declares no radius"),
         (lambda: LINE.apply(lambda x: x[1:], np.zeros(10)), "the result needs the lengths"),
+        (lambda: LINE.apply(lambda x: x * x, [3] * 10, domain=tv.GF(4)), "no program holds GF"),
+        (lambda: LINE.apply(abs, [1] * 10, domain=tv.QQ, hallo=1), "drop hallo"),
+        (lambda: LINE.restrict(tv.Matrix(np.eye(10))), r"is a Matrix.*to_dense"),
         (lambda: SETS.apply(abs, np.zeros(6), halo=1), "has no halo"),
         (lambda: tv.program(lambda x: LINE.restrict(x), x=tv.f32["N"]), "needs the lengths"),
     ],
@@ -143,7 +146,7 @@ def test_what_counts_as_agreement():
 
     assert np.isnan(ends([np.nan], [-np.nan])) and ends([np.inf], [np.inf], tolerance=0) == np.inf
     assert ends([1.0], [1.25], tolerance=0.25) == 1 and ends([0.0], [-0.0], tolerance=0) == 0
-    assert ends([1], [8], domain=tv.GF(7)) == 1
+    assert ends([1], [8], domain=tv.GF(7)) == ends(*np.ones((2, 1), np.longdouble)) == 1
     assert str(ends(["2 + O(5)"], ["2 + 5 + O(5^2)"], domain=tv.Zp(5, 2))) == "2 + O(5)"
     for a, b, tolerance in [(0.0, -0.0, None), (1.0, 1.5, 0.25), (1.0, np.nan, np.inf)]:
         with pytest.raises(tv.GluingError, match=f"{a} and {b}, which are"):

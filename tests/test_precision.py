@@ -151,6 +151,22 @@ def test_what_a_program_cannot_hold_is_named(make, phrase):
         make()
 
 
+def test_residues_can_be_compared():
+    def verdict(first, second):
+        return tv.equiv(*(tv.program(f, a=Z[2]) for f in (first, second))).verdict
+
+    assert verdict(lambda a: (a + a).residue(2), lambda a: a.residue(2) * 11) == "proved"
+    assert verdict(lambda a: (a + a).residue(2), lambda a: a.residue(2) * 5) == "refuted"
+
+
+def test_a_sparse_matrix_of_them_is_made_dense_or_refused():
+    a, options = tv.Matrix([[1, 2], [0, 4]], domain=Z).as_("sparse"), {"target": "reference"}
+    assert tv.det(a, **options) == 4
+    assert tv.solve(a, a, **options).residue(10).tolist() == [[1, 0], [0, 1]]
+    with pytest.raises(tv.InputError, match=r"use \.to_dense"):
+        tv.compile(tv.program(lambda x: x + x, x=Z[2, 2]), **options)(a)
+
+
 def test_an_input_must_have_all_its_digits():
     plan = tv.compile(tv.program(lambda x: x + x, x=Z[1]), target="reference")
     with pytest.raises(tv.InputError, match=r"no residue modulo 3\^10"):

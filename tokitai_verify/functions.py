@@ -202,9 +202,9 @@ def _decidable(what: str, a: Any, domain: Any) -> Domain:
     return domain
 
 
-def _dense(x: Any, domain: Domain, what: str) -> np.ndarray:
+def _dense(x: Any, domain: Domain) -> Any:
     if not _is_matrix(x):
-        return in_domain(x, domain, what)
+        return x
     from tokitai_verify.sparse.matrix import Matrix
 
     return Matrix(x, domain=domain).to_dense()
@@ -213,7 +213,8 @@ def _dense(x: Any, domain: Domain, what: str) -> np.ndarray:
 def _matrix(
     what: str, a: Any, domain: Any, engine: Engine, square: bool = False
 ) -> tuple[Ring, np.ndarray]:
-    array = _dense(a, domain := _decidable(what, a, domain), "a")
+    domain = _decidable(what, a, domain)
+    array = in_domain(_dense(a, domain), domain, "a")
     _check_matrix(array.shape, square)
     return ring_of(domain, engine), array
 
@@ -221,7 +222,7 @@ def _matrix(
 def determinant(a: Any, domain: Any, engine: Engine) -> Any:
     if not isinstance(domain := _exact("det", domain, a), PadicDomain):
         return linalg.determinant(*_matrix("det", a, domain, engine, square=True))
-    balls = balls_of(a, domain)
+    balls = balls_of(a := _dense(a, domain), domain)
     _check_matrix(balls.shape, square=True)
     found = held(padic.determinant(balls, domain, engine), domain)
     return int(found.residue(domain.digits)) if _as_residues(domain, a) else found
@@ -236,7 +237,9 @@ def _as_columns(a: tuple[int, ...], b: tuple[int, ...]) -> Callable[[np.ndarray]
 def solution(a: Any, b: Any, domain: Any, engine: Engine) -> Any:
     """With no `b`, the inverse."""
     what = "inv" if b is None else "solve"
-    if isinstance(domain := _exact(what, domain, a, b), PadicDomain):
+    domain = _exact(what, domain, a, b)
+    a, b = _dense(a, domain), _dense(b, domain)
+    if isinstance(domain, PadicDomain):
         left = balls_of(a, domain)
         _check_matrix(left.shape, square=True)
         right = balls_of(np.identity(left.shape[0], int) if b is None else b, domain)
@@ -245,7 +248,7 @@ def solution(a: Any, b: Any, domain: Any, engine: Engine) -> Any:
         )
         return held(found, domain).reshape(right.shape)
     ring, a = _matrix(what, a, domain, engine, square=b is None)
-    b = ring.identity(*a.shape) if b is None else _dense(b, domain, "b")
+    b = ring.identity(*a.shape) if b is None else in_domain(b, domain, "b")
     return linalg.solve(ring, a, _as_columns(a.shape, b.shape)(b)).reshape(a.shape[1], *b.shape[1:])
 
 

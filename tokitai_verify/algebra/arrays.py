@@ -24,6 +24,8 @@ def as_array(values: Any, what: str) -> np.ndarray:
         raise InputError(f"{what} is not an array: {error}") from error
     if not array.ndim and is_scipy(values):
         raise InputError(f"{what} is a SciPy sparse matrix; use tv.Matrix, or .toarray()")
+    if not array.ndim and hasattr(values, "to_dense"):
+        raise InputError(f"{what} is a {values}; use .to_dense()")
     if array.dtype.kind == "f" and isinstance(values, list | tuple) and array.size:
         # NumPy rounds a list of integers that fit no single integer dtype.
         whole = np.array(values, object)
@@ -50,7 +52,8 @@ def in_domain(values: Any, domain: Domain, what: str) -> np.ndarray:
     An array must have the domain's dtype, for no rounding or wrapping happens unasked. Python
     numbers and lists take the domain. Any integers serve for an exact domain, and are reduced.
     """
-    if domain.size and isinstance(own := getattr(values, "domain", None), PadicDomain):
+    own = getattr(values, "domain", None)
+    if domain.size and isinstance(own, PadicDomain) and hasattr(values, "residue"):
         if own != domain:
             raise InputError(f"{what} is in {own}, not in {domain}")
         values = values.residue(own.digits)

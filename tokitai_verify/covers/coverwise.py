@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.algebra.domains import Domain, native
+from tokitai_verify.algebra.exact import PadicDomain
 from tokitai_verify.algebra.opens import Atlas, Open
 from tokitai_verify.algebra.viewed import COMPLEX
 from tokitai_verify.compiling import compile
@@ -128,6 +129,10 @@ def applied(
         return _traced(atlas, f, xs, halo, first)
     domains = [own for x in xs if (own := _held(x, domain))]
     if len(domains) < len(xs):
+        if domain and domain.size and not isinstance(domain, PadicDomain):
+            raise InputError(f"no program holds {domain}, and NumPy's arithmetic is not its own")
+        if options:
+            raise InputError(f"nothing is compiled for these values, so drop {', '.join(options)}")
         return _compared(atlas, f, xs, halo, first)
     arrays = {f"x{n}": x for n, x in enumerate(xs)}
 

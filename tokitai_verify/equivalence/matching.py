@@ -23,6 +23,7 @@ from tokitai_verify.graph.graph import Node
 from tokitai_verify.graph.indexing import Indices
 from tokitai_verify.graph.leaves import Constant, Input
 from tokitai_verify.graph.reductions import Max, Min
+from tokitai_verify.graph.sparse import Columns, Pointers
 from tokitai_verify.provers.discharge import Effort, Oracle, discharge
 
 _CANDIDATES, _INNER_CUTS = 2, 2
@@ -99,6 +100,8 @@ class _Pass:
             reason = f"the first program does not apply {node.op} to values that are shown equal"
         elif node.op.is_check:
             reason = "the first program does not check this overlap on values that are shown equal"
+        elif isinstance(node.op, Pointers | Columns):
+            reason = "the first program does not check this sparse structure"
         elif isinstance(node.op, Indices):
             alike = (self.comparison.of[FIRST, name] for name in self.likeness.to(node.name))
             for other in dict.fromkeys(n for n in alike if self.values[n].op == node.op):

@@ -236,7 +236,7 @@ class Compatible(_OnCover):
             return self._differ(a.real, b.real) | self._differ(a.imag, b.imag)
         if not is_float(a.dtype):
             return a != b
-        if (wrong := a.view(f"u{a.itemsize}") != b.view(f"u{a.itemsize}")).any():
+        if (wrong := (a != b) | (np.signbit(a) != np.signbit(b))).any():
             wrong &= (a == a) | (b == b)
             if self.tolerance:
                 wrong &= ~(_distance(a, b) <= self._allowed)

@@ -76,6 +76,8 @@ def _keeps_to_its_domain(node: Expr, leaves: Sequence[Var | Read]) -> bool:
             return 0 <= value < (domain_named(node.type).size or inf)
         case Var(name) | Read(name):
             return all(leaf.type == node.type for leaf in leaves if leaf.name == name)
+        case App("truncate"):
+            return bool(domain_named(node.type).modulus)
     values = node.parts[node.head() in ("select", "where") :]
     return all(value.type == node.type for value in values)
 
