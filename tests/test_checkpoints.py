@@ -233,3 +233,9 @@ def test_export(command, tmp_path):
         assert exported.metadata() == {"step": "7", "config": "lr = 0.1\n"}
     path.write_bytes(file_of(0, "", record("a", []), record("a", [])))
     assert "already taken" in command(path, "--export", out, status=2)["message"]
+
+
+def test_a_private_checkpoint_stays_private(tmp_path):
+    (path := tmp_path / "private.tkp1").touch(0o600)
+    tv.save_checkpoint(path, Checkpoint(0, "", []))
+    assert path.stat().st_mode & 0o777 == 0o600

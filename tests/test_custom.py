@@ -112,7 +112,7 @@ def test_a_bad_declaration_is_refused(declare, message):
         (lambda x: tv.op("t")(lambda x: (x, x))(x), "the op t: it must return one"),
         (lambda x: tv.op("t", locality="pointwise")(lambda x: x - x.max())(x), "and uses max"),
         (lambda x: tv.op("t", requires=lambda x: {"it is flat": x.ndim > 1})(abs)(x), "is flat"),
-        (lambda x: tv.op("t", vjp=abs)(lambda y: x * y)(x + 1), "no traced value but its operands"),
+        (lambda x: tv.op("t", vjp=lambda *_: x)(lambda y: x * y)(x + 1), "but its operands"),
         (lambda x: tv.opaque("t", kernels={"cpu": abs})(lambda x: x)(x), "a domain and a shape"),
         (
             lambda x: tv.opaque("t", kernels={"cpu": abs})(lambda x, *, k: (tv.f32, 1))(x, k=[1]),
@@ -478,3 +478,24 @@ def test_the_ntt_is_the_transform_and_stores_each_stage():
     fused = planner.plan(program._model.graph, "real", None).rewrites
     reads = [sum(isinstance(op, Reindex) for op in r.nodes[0].op.members) for r in fused if r.nodes]
     assert reads == [2] * 8
+
+
+def test_an_opaque_op_in_a_rule_alone_keeps_a_plan_from_being_saved(tmp_path):
+    twice = opaque(lambda x: x + x)
+    rules = {"jvp": lambda xs, y, ts: twice(ts[0]), "vjp": lambda xs, y, g: g + g}
+    double = tv.op("test.double", **rules)(lambda x: x + x)
+    plan = tv.compile(tv.vjp(tv.program(double, x=tv.f32[2])), target="reference")
+    with pytest.raises(tv.InputError, match=r"opaque<test\.opaque> cannot be saved"):
+        plan.save(tmp_path / "never.tkplan")
+
+
+def test_a_rule_must_take_the_attributes():
+    with pytest.raises(tv.InputError, match=r"the vjp of the op test\.scaled must take.*'by'"):
+        tv.op("test.scaled", vjp=lambda xs, y, g: g)(lambda x, *, by=1: x * by)
+
+
+def test_emitted_source_assumes_its_opaque_ops():
+    plan = tv.compile(tv.program(opaque(np.sort), x=tv.f32["N"]), allow_unproved=True)
+    assert "So are the opaque ops" in " ".join(
+        plan._sources()["kernels.c"].replace("//", "").split()
+    )

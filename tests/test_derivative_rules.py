@@ -340,3 +340,12 @@ def test_a_saved_plan_derives_its_rules_obligations_again():
     }
     assert any("the table of derivatives" in each for each in plan.ledger.trusted)
     assert plan([[1, 2], [3, 4]]).tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize(("kind", "transform"), [("vjp", tv.vjp), ("vmap", tv.vmap)])
+def test_a_rule_that_gives_nan_agrees_with_nothing(kind, transform):
+    rules = {"vjp": lambda xs, y, g: (g, g * np.nan), "vmap": lambda xs, _: xs[0] * np.nan}
+    declared = tv.opaque(next(NAMES), kernels={"reference": np.add}, **rules)
+    added = declared(lambda x, y: (x.domain, x.shape))
+    with pytest.raises(tv.RefutedError, match=f"(?s)the {kind} of test.rule.* nan"):
+        proofs(transform(tv.program(added, x=tv.f32[3], y=tv.f32[3])))

@@ -137,7 +137,7 @@ def test_it_keeps_a_checkpoint_that_is_not_of_this_run(run):
 
 
 def test_a_run_that_diverges_keeps_its_last_good_checkpoint(run):
-    status, _, said = run("train pets.csv --rate 1e30 --save-every 1")
+    status, _, said = run("train pets.csv --rate 1e29 --save-every 1")
     assert status == 2 and "start again with a lower --rate" in said
     assert all(np.isfinite(each.weight).all() for each in tv.load_checkpoint("pets.tkp1").records)
 

@@ -166,3 +166,11 @@ def test_rows_to_predict_match_by_name_or_else_by_order(written):
     assert predicted("1,2,3,4", "\n".join(ROWS)) == ([[1, 2, 3, 4]], False)
     with pytest.raises(InputError, match="lacks columns that the model reads: 'b'"):
         predicted("a,c\n1,2")
+
+
+def test_an_archive_of_bytes_or_of_no_inputs(tmp_path):
+    np.savez(path := tmp_path / "a.npz", x=np.ones((4, 2)), y=["é".encode(), b"a"] * 2)
+    assert to_learn(path, None, (), (), None).schema.classes == ["a", "é"]
+    np.savez(path, x=np.ones((4, 0)), y=[0, 1] * 2)
+    with pytest.raises(InputError, match="no column but the label"):
+        to_learn(path, None, (), (), None)

@@ -6,6 +6,7 @@ import signal
 import time
 import tracemalloc
 import warnings
+from collections import namedtuple
 from dataclasses import replace
 
 import learners
@@ -464,3 +465,9 @@ def test_without_lean_the_record_has_the_theorem_and_its_conditions_are_checked(
     monkeypatch.setenv("TOKITAI_REQUIRE_LEAN", "1")
     with pytest.raises(tv.UnprovedError, match="bars the release record"):
         coverage.evidence(schema, cells, cells, cells, effort)
+
+
+def test_a_named_tuple_of_parameters_keeps_its_names():
+    pair = namedtuple("Pair", "w b")(Parameter(3, 1.0), Parameter((), 2.0))
+    trainer = line(loss=lambda p, _: p["pair"].w.sum() * p["pair"].b, more={"pair": pair})
+    assert trainer.step() == {"loss": 6}

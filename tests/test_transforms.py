@@ -273,3 +273,11 @@ def test_bad_programs_are_named():
         tv.grad(traced(lambda x: (x.sum(), x), x="N"))
     with pytest.raises(tv.InputError, match="takes size only"):
         tv.vmap(cubes, size=3)
+
+
+@pytest.mark.parametrize(
+    "hide", [lambda x, box: tv.stop_gradient(box(x)), lambda x, box: tv.vjp(box, x)[0]]
+)
+def test_a_tensor_inside_an_object_is_not_passed_over(hide):
+    with pytest.raises(tv.InputError, match="holds a SimpleNamespace"):
+        tv.program(lambda x: hide(x, lambda x: SimpleNamespace(x=x)).x, x=tv.f32[2])

@@ -42,6 +42,7 @@ def _claims(admitted: Admitted, device: str) -> str:
         "no input. Residues are reduced. Floats round to nearest and keep subnormals. The checker, "
         "z3, Lean, the printer and its instruction table, the compiler and the hardware are right."
     )
+    assumed += " So are the opaque ops, which are not here." * bool(admitted.derivation.unproved)
     degraded = "; ".join(ledger.degradations) if device else ""
     weaker = f"Sums by matrix instructions are as given over the reals alone: {degraded}."
     lines = [("Proved:", proved), ("Assumed:", assumed), *[("Inexact:", weaker)] * bool(degraded)]

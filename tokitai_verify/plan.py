@@ -286,10 +286,10 @@ class Plan:
 
     def save(self, path: str | os.PathLike[str], *, sign: KeyFile | None = None) -> None:
         """Write a `.tkplan`, which `load_plan` checks and proves again, unless it trusts `sign`."""
-        for node in (node for node in self._model.graph.nodes if isinstance(node.op, Opaque)):
-            raise InputError(
-                f"{node.span}: a plan with {node.op} cannot be saved, for that is code"
-            )
+        graphs = (self._model.graph, *(use.graph for use in self._model.graph.uses))
+        for node in (node for each in graphs for node in each.nodes if isinstance(node.op, Opaque)):
+            place = node.span or "a transform's rule"
+            raise InputError(f"{place}: a plan with {node.op} cannot be saved, for that is code")
         for claim in self._ledger.unproved:
             raise InputError(f"only a plan that is proved can be saved, and this one is {claim}")
         if sign is not None and (self._signer or not self._admitted):

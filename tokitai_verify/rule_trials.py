@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -62,6 +62,8 @@ class Trial:
         self.opaque = any(isinstance(node.op, Opaque) for node in self.graph.nodes)
         units = ((type.domain.rounding or (0.0,))[0] for type in self.graph.types.values())
         self.unit = max(units) if self.opaque else _IN_DOUBLES
+        self.doubt: RefutedError | None = None
+        """A NaN of the rule's. A kink may excuse one, so it stands only if no case agrees."""
 
     def _value(self, label: str, changed: Mapping[str, Any] | None = None) -> np.ndarray:
         model: Any = SimpleNamespace(graph=self.graph, constants=self.model.constants)
@@ -110,14 +112,14 @@ class Trial:
     def _shape(self, label: str) -> Place:
         return shape_at(self.types[label], self.sizes)
 
-    def _refute(self, kind: str, found: str) -> NoReturn:
+    def _refutation(self, kind: str, found: str) -> RefutedError:
         sizes = [f"{name[1:]} = {n}" for name, n in self.sizes.items() if name in self.rule.sizes]
         shown = (
             f"\n  {label} = {np.array2string(x, threshold=24, prefix=' ' * 7)}"
             for label, x in self.inputs.items()
             if label[0] == "b" or (label[0] == "x" and f"b{label[1:]}" not in self.inputs)
         )
-        raise RefutedError(
+        return RefutedError(
             f"refuted: the {kind} of {self.rule.use.name} (at {self.rule.span})\n"
             f"  replayed at {', '.join(sizes) or 'its sizes'}: {found}{''.join(shown)}"
         )
@@ -154,7 +156,7 @@ class Trial:
         return slopes.mean(0), np.ptp(slopes, axis=0) + noise
 
     def _derivatives(self) -> bool:
-        kind, compared = self.rule.use.kind, False
+        kind, compared, lost = self.rule.use.kind, False, False
         if not self.rows:
             return False
         for n in sorted(label[1:] for label in self.graph.inputs if label[0] == "t"):
@@ -170,13 +172,15 @@ class Trial:
                     entries.append(("vjp", i, rows[i][j]))
                 for rule, i, value in entries:
                     compared |= bool(np.isfinite(value + column[i]))
-                    if abs(value - column[i]) > error[i]:
-                        self._refute(
+                    if np.isfinite(error[i]) and not abs(value - column[i]) <= error[i]:
+                        self.doubt = self._refutation(
                             rule,
                             f"it makes the derivative of y{[*i]} by x{n}{[*j]} {value:.6g}, and "
                             f"finite differences of the op give {column[i]:.6g} ± {error[i]:.1g}",
                         )
-        return compared
+                        if not (lost := bool(np.isnan(value))):
+                            raise self.doubt
+        return compared and not lost
 
     def _batches(self) -> bool:
         found, labels = self._value("b"), [label for label in self.inputs if label[0] == "b"]
@@ -185,12 +189,14 @@ class Trial:
             want = self._value("y", {f"x{b[1:]}": self.inputs[b][member, ...] for b in labels})
             got = np.asarray(found[member])
             if self.types["b"].domain.rounding:
-                wrong = np.abs(got - want) > share * np.abs(want[np.isfinite(want)]).max(initial=1)
+                most = share * np.abs(want[finite := np.isfinite(want)]).max(initial=1)
+                wrong = (np.abs(got - want) > most) | (finite & np.isnan(got))
             else:
                 wrong = got != want
             if wrong.any():
                 i = _worst(wrong)
-                self._refute("vmap", f"it gives {got[i]} at {[member, *i]}, and the op {want[i]}")
+                said = f"it gives {got[i]} at {[member, *i]}, and the op {want[i]}"
+                raise self._refutation("vmap", said)
         return bool(found.size)
 
     @np.errstate(all="ignore")
@@ -221,7 +227,9 @@ class Trial:
 
     @cached_property
     def agreements(self) -> int:
-        return sum(islice(filter(None, self._corpus()), _CASES))
+        if not (count := sum(islice(filter(None, self._corpus()), _CASES))) and self.doubt:
+            raise self.doubt
+        return count
 
     def _corpus(self) -> Iterator[bool]:
         found = admitted_sizes(self.model.graph, np.random.default_rng(0))

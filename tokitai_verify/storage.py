@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -82,6 +83,8 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
     try:
         _sweep(target := path.resolve())
         with _replacing(target) as file:
+            with suppress(OSError):  # a private file stays private
+                shutil.copymode(target, file.name)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -17,7 +17,7 @@ TASKS = ("classification", "regression")
 MAX_CLASSES = 10_000
 _USUAL_LABELS = ("label", "labels", "target", "class")
 _FEW_CLASSES = 100
-_LARGEST = float(np.finfo(np.float32).max)
+LARGEST = float(np.finfo(np.float32).max)
 
 Label = int | str
 
@@ -77,7 +77,7 @@ def _numbers(source: Source, names: Sequence[str], advice: str = "") -> np.ndarr
         if any(array.ndim > 1 for array in arrays):
             raise InputError(f"{source.path} holds text beside its matrices{advice}") from None
         values = _parsed(source, names, advice)
-    if len(bad := np.argwhere(~(abs(values) <= _LARGEST))):
+    if len(bad := np.argwhere(~(abs(values) <= LARGEST))):
         row, column = bad[0]
         name = [n for n in names for _ in range(source.columns[n][:1].size)][column]
         value = values[row, column]
@@ -91,7 +91,9 @@ def _label_texts(source: Source, name: str) -> list[str]:
     column = source.columns[name]
     if column.size != len(column):
         raise InputError(f"{source.path}: {name!r} has several values for each row, and no class")
-    texts = [*map(_text, (column.astype(str) if column.dtype.kind == "S" else column).ravel())]
+    if column.dtype.kind == "S":
+        column = np.char.decode(column, "utf-8", "backslashreplace")
+    texts = [*map(_text, column.ravel())]
     words = any(not (is_number(text) or _is_missing(text)) for text in {*texts})
     for row, text in enumerate(texts):
         if _is_missing(text) and not (words and text.lower() == "none"):
@@ -153,7 +155,7 @@ def _classes(source: Source, names: Sequence[str], task: str | None) -> list[Lab
 def _examples(
     source: Source, schema: Schema, features: Sequence[str], labels: Sequence[str]
 ) -> Examples:
-    if not features:
+    if not any(source.columns[name].size for name in features):
         raise InputError(f"{source.path} has no column but the label, {listed(labels)}")
     x = _numbers(source, features, "; --ignore leaves a column out, and --label predicts it")
     if not labels or schema.classes is None:

@@ -12,10 +12,10 @@ from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
 from tokitai_verify.errors import InputError
+from tokitai_verify.experts.data import LARGEST
 from tokitai_verify.experts.predictor import Predictor
 from tokitai_verify.experts.sources import listed
 
-_LARGEST = float(np.finfo(np.float32).max)
 _SECONDS_TO_FINISH = 5
 
 
@@ -44,7 +44,7 @@ def _row(predictor: Predictor, number: int, row: Any) -> list[float]:
     if not isinstance(row, list) or len(row) != width:
         raise InputError(f"row {number} must be a list of {width} numbers")
     for name, value in zip(names, row, strict=True):
-        if type(value) not in (int, float) or not abs(value) <= _LARGEST:
+        if type(value) not in (int, float) or not abs(value) <= LARGEST:
             raise InputError(f"row {number}, column {name!r}: {value!a:.40} is not a finite f32")
     return row
 

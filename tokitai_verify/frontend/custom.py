@@ -52,9 +52,14 @@ class CustomOp(Registered):
     _examples: Function | None = field(default=None, repr=False)
     _serial: str = field(default_factory=lambda: uuid.uuid4().hex, repr=False)
 
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """So `tv.program` and the transforms know its operands by name."""
+        return inspect.signature(self._function)
+
     def __call__(self, *operands: Any, **attributes: Any) -> Tensor:
         try:
-            given = inspect.signature(self._function).bind(*operands, **attributes)
+            given = self.__signature__.bind(*operands, **attributes)
         except TypeError as error:
             raise InputError(f"the op {self.name}: {error}") from None
         given.apply_defaults()
@@ -166,6 +171,15 @@ def _declared(
     arity = sum(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
     if not arity or arity + len(attributes) < len(parameters):
         raise InputError(f"the op {name} must name each operand, and each attribute after a *")
+    for key, count in {"jvp": 3, "vjp": 3, "vmap": 2, "requires": arity}.items():
+        try:
+            if functions[key]:
+                inspect.signature(functions[key]).bind(*range(count), **dict.fromkeys(attributes))
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"the {key} of the op {name} must take {count} arguments, and the op's attributes "
+                f"by name: {error}"
+            ) from None
     laws = (laws,) if isinstance(laws, str) else tuple(laws)
     for law in laws:
         if law not in (known := [each for each, (own, _, _) in LAWS.items() if own == arity]):

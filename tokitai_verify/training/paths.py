@@ -34,5 +34,6 @@ def mapped(tree: Any, change: Callable[[Path, Any], Any], path: Path = ()) -> An
     if isinstance(tree, Mapping):
         return {key: mapped(each, change, path + path_of(key)) for key, each in tree.items()}
     if isinstance(tree, list | tuple):
-        return [mapped(each, change, (*path, str(n))) for n, each in enumerate(tree)]
+        changed = (mapped(each, change, (*path, str(n))) for n, each in enumerate(tree))
+        return getattr(tree, "_make", list)(changed)  # a named tuple keeps its names
     return change(path, tree)

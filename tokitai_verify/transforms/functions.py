@@ -17,7 +17,7 @@ from tokitai_verify.frontend.tensor import Builder, Tensor
 from tokitai_verify.frontend.tracer import TRACING
 from tokitai_verify.graph.leaves import Fill
 from tokitai_verify.transforms.chain import Tape, Values
-from tokitai_verify.transforms.nests import by_parts, mapped, parts_of, tensors_in
+from tokitai_verify.transforms.nests import by_parts, in_view, mapped, parts_of, tensors_in
 from tokitai_verify.transforms.sites import is_real
 
 Function = Callable[..., Any]
@@ -78,12 +78,11 @@ def _read(values: Values, nest: Any) -> Any:
     return mapped(lambda x: by_parts(part, x) if has_derivative(x) else None, nest)
 
 
-def _split(name: str, result: Any, has_aux: bool) -> tuple[Any, tuple[Any, ...]]:
-    if not has_aux:
-        return result, ()
-    if not isinstance(result, tuple | list) or len(result) != 2:
+def _split(name: str, result: Any, has_aux: bool) -> tuple[Any, list[Any]]:
+    if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
         raise InputError(f"with has_aux, the function of tv.{name} must return (value, aux)")
-    return result[0], (result[1],)
+    value, *aux = result if has_aux else [result]
+    return in_view(f"the result of the function of tv.{name}", value), aux
 
 
 def vjp(

@@ -1,9 +1,13 @@
 """Tensors in nested dicts, tuples and lists."""
 
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Number
 from typing import Any
 
+import numpy as np
+
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.lengths import Length
 from tokitai_verify.frontend.tensor import Tensor
 
 
@@ -29,6 +33,19 @@ def mapped(change: Callable[..., Any], nest: Any, *others: Any) -> Any:
     if isinstance(nest, Mapping):
         return {key: entry(key) for key in keys}
     return getattr(nest, "_make", type(nest))(map(entry, keys))
+
+
+def in_view(what: str, nest: Any) -> Any:
+    """The nest, if no leaf is an object in which a transform would miss a tensor."""
+
+    def check(leaf: Any) -> None:
+        if not isinstance(leaf, Tensor | Length | np.ndarray | np.generic | Number | str | None):
+            raise InputError(
+                f"{what} holds a {type(leaf).__name__}; nest tensors in dicts, tuples and lists"
+            )
+
+    mapped(check, nest)
+    return nest
 
 
 def by_parts(change: Callable[..., Tensor], x: Tensor, *others: Tensor) -> Tensor:

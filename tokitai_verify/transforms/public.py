@@ -10,7 +10,7 @@ from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.frontend.tracer import Program
 from tokitai_verify.graph.pointwise import Detach
 from tokitai_verify.transforms import functions, programs
-from tokitai_verify.transforms.nests import by_parts, mapped
+from tokitai_verify.transforms.nests import by_parts, in_view, mapped
 
 
 def _is_program(f: Any) -> bool:
@@ -85,4 +85,5 @@ def stop_gradient(x: Any, /) -> Any:
     def detached(part: Tensor) -> Tensor:
         return part._apply(Detach(), part)
 
+    in_view("the argument of tv.stop_gradient", x)
     return mapped(lambda leaf: by_parts(detached, leaf) if isinstance(leaf, Tensor) else leaf, x)
