@@ -18,6 +18,23 @@ Threads = Annotated[
 ]
 Timeout = Annotated[float, typer.Option(help="The limit on each z3 query, in seconds.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Program = Annotated[
+    str, typer.Argument(help="A .onnx, .onnxtxt or .tkplan file, or file.py[:name].")
+]
+Numerics = Annotated[str, typer.Option(help="real (rounding may differ) or exact (bit for bit).")]
+Mode = Annotated[str, typer.Option(help="fast, audited, checked, reference or research.")]
+Weighing = Annotated[
+    str, typer.Option(help="How the planner weighs costs: balanced, strict or permissive.")
+]
+Unproved = Annotated[
+    bool, typer.Option("--allow-unproved", help="Take opaque ops, which are tested at best.")
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input", metavar="NAME=FILE", help="A .npy, .npz, .safetensors, .csv or .mtx file."
+    ),
+]
 
 
 def check_destination(

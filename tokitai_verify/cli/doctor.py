@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.algebra.domains import f32
+from tokitai_verify.cli.arguments import Json
+from tokitai_verify.cli.report import report
 from tokitai_verify.compiling import proved
 from tokitai_verify.errors import TokitaiError, ToolchainError, UnprovedError
 from tokitai_verify.frontend.tracer import program
@@ -69,3 +71,8 @@ def examine() -> dict[str, Any]:
         except TokitaiError as error:
             facts |= {name: f"FAILED: {error}", "verdict": "unknown", "status": 3}
     return facts
+
+
+def doctor(as_json: Json = False) -> int:
+    """Show the provers, compiler, vector units and GPUs that are here, and try a small plan."""
+    return report(lambda progress: examine(), as_json)

@@ -1,17 +1,21 @@
-"""What `equiv` reads from its arguments, writes, and says."""
+"""`tokitai-prove equiv`."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from tokitai_verify.cli.report import Facts
+import typer
+
+from tokitai_verify.cli.arguments import Json, Numerics, Program, Timeout, check_destination
+from tokitai_verify.cli.report import Facts, Progress, report
 from tokitai_verify.equivalence.counterexample import Counterexample
-from tokitai_verify.equivalence.verdict import Equivalence
+from tokitai_verify.equivalence.verdict import Equivalence, decided
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.array_files import write_outputs
+from tokitai_verify.provers.discharge import DEFAULT_TIMEOUT, Effort
 from tokitai_verify.storage import atomic_file
 
 _STATUS = {"proved": 0, "refuted": 1, "unknown": 3}
@@ -92,3 +96,33 @@ def facts_of(result: Equivalence, path: Path | None) -> Facts:
         "status": _STATUS[result.verdict],
         "said": str(result) + f"\n  {'written':<11}{', '.join(written)}" * bool(written),
     }
+
+
+def equiv(
+    a: Program,
+    b: Program,
+    numerics: Numerics = "real",
+    ranges: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--range", metavar="NAME=LOW:HIGH", help="What an input holds; or NAME=finite."
+        ),
+    ] = None,
+    counterexample: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.npz", help="Write the input, and two subgraphs beside it."),
+    ] = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    as_json: Json = False,
+) -> int:
+    """Prove that B is defined and equal wherever A is, or find an input at which it is not."""
+
+    def command(progress: Progress) -> Facts:
+        check_destination(counterexample, [".npz"])
+        for path in destinations(counterexample) if counterexample else ():
+            check_destination(path, [".npz", ".onnx"], [Path(a), Path(b)])
+        effort = Effort(timeout, progress=progress)
+        result = decided(a, b, numerics, parsed_ranges(ranges or ()), effort)
+        return facts_of(result, counterexample)
+
+    return report(command, as_json)

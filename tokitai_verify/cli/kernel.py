@@ -1,13 +1,18 @@
 """`tokitai-prove kernel`."""
 
 from pathlib import Path
+from typing import Annotated
 
-from tokitai_verify.cli.report import Facts, ledger_facts
+import typer
+
+from tokitai_verify.cli.arguments import Json, Numerics, Timeout, check_destination
+from tokitai_verify.cli.report import Facts, Progress, ledger_facts, report
 from tokitai_verify.compiling import proved
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.programs import defined_in, file_and_name
 from tokitai_verify.handwritten.language import Handwritten
 from tokitai_verify.plan import Options
+from tokitai_verify.provers.discharge import DEFAULT_TIMEOUT, Effort
 
 
 def prove_kernel(
@@ -30,3 +35,25 @@ def prove_kernel(
         found.save(plan)
     files = ", ".join(str(each) for each in (plan, emit) if each)
     return ledger_facts(found.ledger) | {"written": files or None}
+
+
+def kernel(
+    file: Annotated[str, typer.Argument(metavar="FILE.py[:name]")],
+    plan: Annotated[Path | None, typer.Option(metavar="FILE.tkplan", help="Save the plan.")] = None,
+    emit: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the sources.")] = None,
+    target: Annotated[
+        str | None, typer.Option(help="cpu, cuda or hip. By default cpu, or cuda for a GPU kernel.")
+    ] = None,
+    numerics: Numerics = "real",
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    as_json: Json = False,
+) -> int:
+    """Prove a handwritten kernel or schedule against its specification, or show where it fails."""
+
+    def command(progress: Progress) -> Facts:
+        check_destination(plan, [".tkplan"])
+        effort = Effort(timeout, progress=progress)
+        options = Options("cpu" if target is None else target, numerics, effort=effort)
+        return prove_kernel(file, options, target is None, plan, emit)
+
+    return report(command, as_json)

@@ -1,24 +1,48 @@
-"""What `matmul`, `solve`, `det` and `rank` do between their files and their report."""
+"""`tokitai-prove matmul`, `solve`, `det` and `rank`."""
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+import typer
 
+from tokitai_verify import functions
 from tokitai_verify.algebra.arrays import to_npy
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.exact import QQ, PadicDomain, domain_named
-from tokitai_verify.cli.report import Facts, ledger_facts
+from tokitai_verify.cli.arguments import (
+    Json,
+    Mode,
+    Numerics,
+    Target,
+    Threads,
+    Timeout,
+    check_destination,
+)
+from tokitai_verify.cli.report import Facts, Progress, ledger_facts, report
 from tokitai_verify.eager import Engine
 from tokitai_verify.errors import InputError
-from tokitai_verify.frontend.array_files import read_matrix
+from tokitai_verify.frontend.array_files import (
+    read_matrix,
+)
 from tokitai_verify.frontend.matrix_market import matrix_market_text
 from tokitai_verify.functions import multiplied, rank_of
 from tokitai_verify.padic.array import Padic
 from tokitai_verify.plan import Options
+from tokitai_verify.provers.discharge import DEFAULT_TIMEOUT, Effort
 from tokitai_verify.storage import atomic_file
+
+File = Annotated[Path, typer.Argument(help="A .npy, .csv or Matrix Market (.mtx) file.")]
+Ring = Annotated[
+    str | None,
+    typer.Option(help="GF(q), Zmod(n), ZZ, QQ, Zp(p, digits), Qp(p, digits), boolean, f64, ..."),
+]
+Result = Annotated[
+    Path | None, typer.Option(help="A .npy, .csv or .mtx file. By default, CSV on standard output.")
+]
 
 SUFFIXES = (".npy", ".csv", ".mtx")
 
@@ -93,3 +117,84 @@ def computed(
         return facts | {"written": str(output)}
     texts = np.asarray(np.frompyfunc(str, 1, 1)(result.astype(object)), object)
     return facts | {"result": texts.tolist(), "text": _csv(table)}
+
+
+def _on_matrices(
+    job: Callable[..., Any],
+    files: list[Path],
+    domain: str | None,
+    output: Path | None,
+    options: Callable[[Effort], Options],
+    timeout: float,
+    as_json: bool,
+) -> int:
+    def command(progress: Progress) -> Facts:
+        check_destination(output, SUFFIXES, files)
+        return computed(job, files, domain, output, options(Effort(timeout, progress=progress)))
+
+    return report(command, as_json)
+
+
+def matmul(
+    a: File,
+    b: File,
+    domain: Ring = None,
+    output: Result = None,
+    target: Target = "cpu",
+    numerics: Numerics = "real",
+    mode: Mode = "reference",
+    threads: Threads = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    as_json: Json = False,
+) -> int:
+    """Multiply two matrices in proved kernels."""
+    options = partial(Options, target, numerics, threads, mode)
+    return _on_matrices(functions.multiplied, [a, b], domain, output, options, timeout, as_json)
+
+
+def solve(
+    a: File,
+    b: File,
+    domain: Ring = None,
+    output: Result = None,
+    target: Target = "cpu",
+    numerics: Numerics = "real",
+    mode: Mode = "reference",
+    threads: Threads = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    as_json: Json = False,
+) -> int:
+    """Solve A x = B exactly, and check the solution."""
+    options = partial(Options, target, numerics, threads, mode)
+    return _on_matrices(functions.solution, [a, b], domain, output, options, timeout, as_json)
+
+
+def det(
+    a: File,
+    domain: Ring = None,
+    output: Result = None,
+    target: Target = "cpu",
+    numerics: Numerics = "real",
+    mode: Mode = "reference",
+    threads: Threads = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    as_json: Json = False,
+) -> int:
+    """Find an exact determinant, from a factorisation that is checked."""
+    options = partial(Options, target, numerics, threads, mode)
+    return _on_matrices(functions.determinant, [a], domain, output, options, timeout, as_json)
+
+
+def rank(
+    a: File,
+    domain: Ring = None,
+    target: Target = "cpu",
+    numerics: Numerics = "real",
+    mode: Mode = "reference",
+    threads: Threads = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    as_json: Json = False,
+) -> int:
+    """Find an exact rank, and check its certificate. A .mtx file stays sparse."""
+    options = partial(Options, target, numerics, threads, mode)
+    return _on_matrices(functions.rank_of, [a], domain, None, options, timeout, as_json)

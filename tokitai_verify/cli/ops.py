@@ -3,9 +3,13 @@
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
-from tokitai_verify.cli.report import Facts
-from tokitai_verify.contracts import ops
+import typer
+
+from tokitai_verify import contracts
+from tokitai_verify.cli.arguments import Json
+from tokitai_verify.cli.report import Facts, report
 from tokitai_verify.frontend.programs import defined_in, file_and_name
 
 _COLUMNS = ("name", "kind", "arity", "locality", "rules", "attributes", "laws")
@@ -24,11 +28,22 @@ def listing(name: str | None, files: Sequence[Path]) -> Facts:
     for file in files:
         defined_in(file_and_name(file)[0])
     with warnings.catch_warnings(action="ignore"):
-        broken = [*ops.broken.values()]
-    found = [ops[name]] if name else ops.values()
+        broken = [*contracts.ops.broken.values()]
+    found = [contracts.ops[name]] if name else contracts.ops.values()
     rows = [{column: getattr(each, column) for column in _COLUMNS} for each in found]
     cells = [_COLUMNS, *([*map(_cell, row.values())] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
     facts = {"verdict": "error" if broken else "unknown", "ops": rows, "broken": broken}
     return facts | {"said": "\n".join([*lines, *broken]), "status": 2 if broken else 0}
+
+
+def ops(
+    name: Annotated[str | None, typer.Argument(help="Show just this op.")] = None,
+    load: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE.py", help="Run a file that defines ops.")
+    ] = None,
+    as_json: Json = False,
+) -> int:
+    """List the ops, with those of the plug-ins."""
+    return report(lambda progress: listing(name, load or ()), as_json)

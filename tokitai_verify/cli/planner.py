@@ -1,4 +1,4 @@
-"""What `tune` and `explain` do."""
+"""`tokitai-prove explain` and `tune`."""
 
 import json
 import math
@@ -6,11 +6,24 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+import typer
 
-from tokitai_verify.cli.report import Facts
+from tokitai_verify.cli.arguments import (
+    Inputs,
+    Json,
+    Numerics,
+    OwnTarget,
+    Program,
+    Threads,
+    Timeout,
+    Unproved,
+    Weighing,
+)
+from tokitai_verify.cli.programs import planned
+from tokitai_verify.cli.report import Facts, Progress, report
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.array_files import read_inputs
 from tokitai_verify.frontend.programs import model_of
@@ -18,10 +31,17 @@ from tokitai_verify.graph.graph import Graph
 from tokitai_verify.plan import Options, Plan
 from tokitai_verify.planfile import is_saved_plan, read_plan
 from tokitai_verify.producers import records
+from tokitai_verify.producers.choices import Policy
+from tokitai_verify.producers.cost import weights_named
 from tokitai_verify.producers.explaining import sizes_in
 from tokitai_verify.producers.explanation import figure
+from tokitai_verify.provers.discharge import DEFAULT_TIMEOUT, Effort
 from tokitai_verify.runtime.tasks import bytes_at, shape_at
 from tokitai_verify.tuning import Kind, Trial, Tuner, keep
+
+Sizes = Annotated[
+    list[str] | None, typer.Option("--size", metavar="NAME=NUMBER", help="A symbolic size's value.")
+]
 
 _MOST_MADE_UP = 2**32
 """Bytes of inputs."""
@@ -122,3 +142,48 @@ def tuned(
         "seconds": {"tuning": time.perf_counter() - start},
     }
     return facts | {"said": "\n".join(_lines(facts))}
+
+
+def explain(
+    program: Program,
+    sizes: Sizes = None,
+    full: Annotated[bool, typer.Option("--full", help="Shorten nothing.")] = False,
+    target: OwnTarget = None,
+    numerics: Numerics = "real",
+    weights: Weighing = "balanced",
+    threads: Threads = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    unproved: Unproved = False,
+    as_json: Json = False,
+) -> int:
+    """Prove a program, and show its forms, what the planner chose, and what it declined."""
+
+    def command(progress: Progress) -> Facts:
+        asked, settings = parsed_sizes(sizes or ()), (numerics, threads, "fast")
+        found = planned(program, target, settings, weights, timeout, progress, unproved)
+        return explained(found, asked, full)
+
+    return report(command, as_json)
+
+
+def tune(
+    program: Program,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="For the candidates.")] = 60,
+    sizes: Sizes = None,
+    inputs: Inputs = None,
+    numerics: Numerics = "real",
+    weights: Weighing = "balanced",
+    threads: Threads = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    unproved: Unproved = False,
+    as_json: Json = False,
+) -> int:
+    """Prove and time other kernels for a program's products, and record those that are faster."""
+
+    def command(progress: Progress) -> Facts:
+        policy, effort = Policy(weights_named(weights)), Effort(timeout, progress=progress)
+        options = Options("cpu", numerics, threads, "fast", effort, policy, allow_unproved=unproved)
+        asked = parsed_sizes(sizes or ())
+        return tuned(program, options, inputs or (), asked, budget)
+
+    return report(command, as_json)

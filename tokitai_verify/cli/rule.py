@@ -2,13 +2,18 @@
 
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
+from typing import Annotated
 
-from tokitai_verify.cli.report import Facts, Progress, printable
+import typer
+
+from tokitai_verify.cli.arguments import Json
+from tokitai_verify.cli.report import Facts, Progress, printable, report
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.programs import defined_in, file_and_name
 from tokitai_verify.provers.discharge import Effort
-from tokitai_verify.rulebook.checking import chosen_domains, judged
+from tokitai_verify.rulebook.checking import RULE_TIMEOUT, chosen_domains, judged
 from tokitai_verify.rulebook.language import Rule
 from tokitai_verify.rulebook.proof_files import leave_goals, open_goals
 from tokitai_verify.rulebook.verdicts import RuleVerdict
@@ -58,3 +63,18 @@ def judged_file(file: str, domains: str | None, timeout: float, progress: Progre
         texts.append(", ".join(f"{n} {word}" for word, n in sorted(counts.items())) + "\n")
     text = printable("".join(texts), sys.stdout)
     return {"verdict": overall, "status": _STATUS[overall], "rules": facts, "text": text}
+
+
+def rule(
+    file: Annotated[str, typer.Argument(metavar="FILE.py[:name]")],
+    domains: Annotated[
+        str | None,
+        typer.Option(help="Claim the rules in just these, such as 'integers reals f32 ring'."),
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(help="The limit on the search for each proof, in seconds.")
+    ] = RULE_TIMEOUT,
+    as_json: Json = False,
+) -> int:
+    """Prove or refute the rewrite rules in a file, in each domain."""
+    return report(partial(judged_file, file, domains, timeout), as_json)
