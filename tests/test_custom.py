@@ -92,6 +92,7 @@ def test_of_threads_that_race_for_each_name_one_wins():
         (lambda: tv.op(lambda x: x), "an op's name is"),
         (lambda: tv.op("a*/b"), "an op's name is"),
         (lambda: tv.op("t")(lambda *xs: xs[0]), "must name each operand"),
+        (lambda: tv.op("t", laws=None)(max), "names its operands"),
         (lambda: tv.op("t", vjp=3)(lambda x: x), "needs a function as its vjp"),
         (lambda: tv.op("t", laws=["commutative"])(lambda x: x), "cannot declare the law"),
         (lambda: tv.op("t", locality="near"), "locality is one of"),
@@ -137,7 +138,8 @@ def test_a_bad_use_is_refused_where_it_is_written(use, message):
 
 def test_plug_ins_load_and_a_broken_one_is_named(tmp_path, monkeypatch, capsys):
     (tmp_path / "good_ops.py").write_text(
-        "import tokitai_verify as tv\ntv.op('good.twice')(lambda x: x + x)\ntv.ops['sum']"
+        "import tokitai_verify as tv\ntv.op('good.twice')(lambda x: x + x)\ntv.ops['sum']\n"
+        "tv.op('good.mine')(lambda x: x)"
     )
     (tmp_path / "bad_ops.py").write_text("1 / 0")
     (info := tmp_path / "some-1.dist-info").mkdir()
@@ -145,9 +147,10 @@ def test_plug_ins_load_and_a_broken_one_is_named(tmp_path, monkeypatch, capsys):
     (info / "entry_points.txt").write_text("[tokitai_verify.ops]\nbad = bad_ops\ngood = good_ops\n")
     monkeypatch.syspath_prepend(tmp_path)
     broken = r"the plug-in bad \(bad_ops\) is broken: ZeroDivisionError"
-    with pytest.warns(UserWarning, match=broken) as caught:
+    mine = tv.op("good.mine")(lambda x: -x)
+    with pytest.warns(UserWarning, match=f"{broken}|good.mine is registered again") as caught:
         assert_same_bits(by_reference(lambda x: tv.ops["good.twice"](x), X), 2 * X)
-    assert len(caught) == 1
+    assert len(caught) == 2 and tv.ops["good.mine"] is mine
     with pytest.raises(tv.InputError, match=f"no op 'bad.op'; {broken}"):
         tv.ops["bad.op"]
     assert main(["ops", "--json", "--load", str(ROOT / "examples/custom/solve.py")]) == 2

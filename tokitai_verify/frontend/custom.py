@@ -166,7 +166,10 @@ def _declared(
     for key, value in functions.items():
         if not callable(value) and (value is not None or key in ("function", *BACKENDS)):
             raise InputError(f"the op {name} needs a function as its {key}, not {value!r}")
-    parameters = inspect.signature(function).parameters.values()
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        raise InputError(f"the op {name} needs a function that names its operands") from None
     attributes = tuple(p.name for p in parameters if p.kind == p.KEYWORD_ONLY)
     arity = sum(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
     if not arity or arity + len(attributes) < len(parameters):
@@ -180,7 +183,7 @@ def _declared(
                 f"the {key} of the op {name} must take {count} arguments, and the op's attributes "
                 f"by name: {error}"
             ) from None
-    laws = (laws,) if isinstance(laws, str) else tuple(laws)
+    laws = (laws,) if isinstance(laws, str) else tuple(laws or ())
     for law in laws:
         if law not in (known := [each for each, (own, _, _) in LAWS.items() if own == arity]):
             raise InputError(

@@ -78,6 +78,7 @@ class Registry(Mapping[str, Registered]):
         """Whether a name that is registered again, or a broken plug-in, is an error."""
         self._entries = {entry.name: entry for entry in map(_built_in, OPS)}
         self._broken: dict[str, str] | None = None
+        self._direct: set[str] = set()
         self._lock = threading.Lock()
 
     def add(self, entry: Registered) -> None:
@@ -86,7 +87,11 @@ class Registry(Mapping[str, Registered]):
                 raise InputError(f"the op {entry.name} is built in, and cannot be replaced")
             if old and self.strict:
                 raise InputError(f"the op {entry.name} is registered already")
-            self._entries[entry.name] = entry
+            # Plug-ins load late, and count as having come before what a program registers itself.
+            if not _LOADING.get():
+                self._direct.add(entry.name)
+            if not (_LOADING.get() and entry.name in self._direct):
+                self._entries[entry.name] = entry
         if old:
             warnings.warn(f"the op {entry.name} is registered again, and replaced", stacklevel=3)
 
