@@ -139,6 +139,12 @@ def test_floats_compose_to_a_tolerance():
     assert sheaf.sections().shape == (3, 1) and sheaf.sections(tolerance=1e-6).shape == (3, 0)
 
 
+def test_a_large_map_does_not_drown_the_other_equations():
+    maps = np.array([5000, 1, 1e-5], "f4").reshape(3, 1, 1)
+    sheaf = tv.Sheaf.from_edges([[0, 1], [1, 2], [2, 3]], maps, maps, tv.f32)
+    assert sorted(sheaf.sections().to_dense().T.tolist()) == [[0, 0, 0, 1], [1, 1, 1, 0]]
+
+
 def test_global_sections_over_floats():
     random, edges = np.random.default_rng(0), np.array(nx.gnm_random_graph(200, 900, seed=0).edges)
     frames = np.linalg.qr(random.normal(size=(200, 3, 3)))[0]

@@ -10,6 +10,7 @@ from tokitai_verify.errors import InputError
 from tokitai_verify.sparse.compressed import Compressed
 
 MAX_UPDATES = 2**25
+_ROUNDINGS = 32
 _NEGLIGIBLE = 2**-10
 """Of the least pivot. What cancels down to this is dropped, so that rounding fills nothing in."""
 
@@ -25,14 +26,23 @@ class _Budget:
             raise InputError("over floats, finding these sections passes the limit of 2^25 updates")
 
 
-def _eliminated(a: Compressed, least: float, budget: _Budget) -> dict[int, _Row]:
+def _levelled(a: Compressed, tolerance: float, largest: float) -> np.ndarray:
+    """Each entry over the largest of its row. A row of the largest map's rounding stays small."""
+    values, sizes = a.blocks.ravel().astype(np.float64), np.zeros(a.shape[0])
+    np.maximum.at(sizes, a.rows, np.abs(values))
+    noise = _ROUNDINGS * (a.domain.rounding or (0.0,))[0]
+    floor = largest * noise / max(tolerance, noise)
+    return np.asarray(values / (np.maximum(sizes, floor)[a.rows] if floor else 1))
+
+
+def _eliminated(
+    a: Compressed, values: np.ndarray, least: float, budget: _Budget
+) -> dict[int, _Row]:
     """For each tied column in turn, its value in terms of later ones. The shortest goes first."""
     rows, columns, tied = defaultdict[int, _Row](dict), defaultdict[int, set[int]](set), {}
     budget.spend(4 * len(a.rows))
-    for i, j, value in zip(
-        a.rows.tolist(), a.columns.tolist(), a.blocks.ravel().tolist(), strict=True
-    ):
-        rows[i][j] = float(value)
+    for i, j, value in zip(a.rows.tolist(), a.columns.tolist(), values.tolist(), strict=True):
+        rows[i][j] = value
         columns[j].add(i)
     heapq.heapify(queue := [(len(column), j) for j, column in columns.items()])
     while queue:
@@ -57,9 +67,10 @@ def _eliminated(a: Compressed, least: float, budget: _Budget) -> dict[int, _Row]
     return tied
 
 
-def null_space(a: Compressed, least: float) -> Compressed:
-    """A pivot of at most `least` counts as zero. The basis is the identity on the free columns."""
-    tied = _eliminated(a.in_blocks(), least, budget := _Budget())
+def null_space(a: Compressed, tolerance: float, largest: float) -> Compressed:
+    """The basis is the identity on the free columns. `largest` is of the entries behind `a`."""
+    a, budget = a.in_blocks(), _Budget()
+    tied = _eliminated(a, _levelled(a, tolerance, largest), tolerance, budget)
     free = [j for j in range(a.shape[1]) if j not in tied]
     known = {j: {n: 1.0} for n, j in enumerate(free)}
     for j, row in reversed(tied.items()):

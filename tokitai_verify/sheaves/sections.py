@@ -27,7 +27,7 @@ def solutions(system: Compressed, diagram: Diagram, tolerance: float) -> Compres
         return Maps.identities(system.domain, np.array([system.shape[1]]), 1).stacked()
     if system.domain.rounding:
         scale = max(largest(diagram.arrows.table), largest(system.blocks))
-        return rounded.null_space(system, tolerance * scale)
+        return rounded.null_space(system, tolerance, scale)
     if not system.domain.is_field:
         raise InputError(f"sections need a field or floats, and {system.domain} is neither")
     return null_space(Matrix._of(system), engine_for())._entries()
