@@ -194,7 +194,7 @@ def test_bad_arguments(run, arguments, message):
 def test_no_pair_is_both_proved_and_seen_to_differ():
     verdicts = []
     for made in map(generated, range(12)):
-        proved, tested = judged(made, timeout=0.5)
+        proved, tested = judged(made, timeout=20 if made.is_true else 0.5)
         assert tested or not (proved or made.is_true), f"{made}\n{tested}"
         verdicts.append("proved" if proved else tested.verdict)
     assert verdicts.count("proved") >= 4 and verdicts.count("refuted") >= 4

@@ -58,7 +58,7 @@ def test_the_extended_contract_holds_just_the_laws_that_are_true_with_infinities
     true = [law_obligation(LAWS[law], d, "extended") for law in extended.laws for d in (f32, f64)]
     true += [law_obligation(LAWS["sub_def"], domain, "ieee") for domain in (f32, f64)]
     assert {entry.level for entry in discharge(true, Effort())} == {"proved"}
-    assert finite.laws - extended.laws == {"mul_zero", "mul_add", "add_mul", "sub_mul"}
+    assert finite.laws - extended.laws == {"mul_zero", "mul_add", "add_mul", "sub_mul", "sub_self"}
     for law in finite.laws - extended.laws:
         with pytest.raises(tv.RefutedError, match=rf"(?s){law} holds in f32.* = (-inf|inf|nan)"):
             discharge([law_obligation(LAWS[law], f32, "extended")], Effort())

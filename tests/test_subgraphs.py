@@ -100,6 +100,7 @@ def _turned(x):
     return x._apply(MatMul(True, True), x, x[:, :3].T)
 
 
+_LISTS, _BOXES = tv.Cover(4, [[3, 0, 1], [2, 1]]), tv.Cover.boxes((3, 4), (1, 2), overlap=2)
 PROGRAMS = {
     "arithmetic": lambda x: tv.relu(-x * x + 3 - x) + tv.minimum(x, 2) + tv.maximum(x, x[:, ::-1]),
     "stage": lambda x: tv.stage(
@@ -128,6 +129,8 @@ PROGRAMS = {
         f"scatter {how}": lambda x, how=how: tv.scatter(x, _indices(x) // 2, x[::-1], 1, how)
         for how in ("set", "add", "mul", "max", "min")
     },
+    "lists": lambda x: _LISTS.glue([-each for each in _LISTS.restrict(x, axis=1)], axis=1),
+    "boxes": lambda x: _BOXES.apply(lambda y: y + y, x[:3]),
     "nonzero": lambda x: tv.nonzero(x > 0),
     "reduce": lambda x: tv.reduce(lambda total, y: total * 2 - y, x, 1, 1, keepdims=True),
 }
@@ -157,7 +160,8 @@ def test_each_op_imports_again(name):
 
 def test_every_op_has_a_row_and_a_test():
     unwritten = {"Input", "Constant", "SignedMatMul", "SoftmaxProduct", "Require"}
-    unwritten |= {"SparseProduct", "Spread", "Pointers", "Columns"}
+    unwritten |= {"SparseProduct", "Spread", "Pointers", "Columns", "AlternatingSum"}
+    unwritten |= {"Truncate", "LayeredMatMul"}  # ONNX has no p-adic numbers
     assert {op.__name__ for op in {*OPS} - {*ROWS}} == unwritten
     assert onnx_functions.FUNCTIONS.keys() == FUNCTIONS.keys()
     programs = (traced(f, x=[tv.Size("N", min=3), 4]) for f in PROGRAMS.values())

@@ -1,7 +1,7 @@
 """The core ops in ONNX's: one row for each."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,13 +9,14 @@ import numpy as np
 from onnx import helper
 
 from tokitai_verify.algebra.domains import NATIVE, TensorType
-from tokitai_verify.algebra.expr import ONE, ZERO, App, Expr, flatten
+from tokitai_verify.algebra.expr import ONE, ZERO, App, Const, Expr, flatten
 from tokitai_verify.algebra.types import from_bits, is_float, is_foreign
 from tokitai_verify.algebra.viewed import underlying
 from tokitai_verify.equivalence import onnx_functions as scalar
 from tokitai_verify.equivalence.onnx_writer import Value, Writer
 from tokitai_verify.errors import InputError
 from tokitai_verify.graph import (
+    covers,
     indexing,
     leaves,
     moves,
@@ -193,6 +194,25 @@ def _relu(w: Writer, use: Use) -> Value:
     return w.node("Relu", x) if is_float(x.dtype) else scalar.ordered("Max", w, x, 0)
 
 
+def _gather(w: Writer, use: Use) -> Value:
+    return _moved(w, "Gather", use.args[:1], use.args[1], axis=use.op.axis)
+
+
+def _glue(w: Writer, use: Use) -> Value:
+    """The sections end to end, from which each point takes its owner's value."""
+    op, rows, places, start = use.op, [], [], 0
+    for each, x, type in zip(op.atlas.opens, use.args, use.types, strict=False):
+        shape = (
+            *type.shape[: op.first],
+            Const(each.size),
+            *type.shape[op.first + len(each.shape) :],
+        )
+        rows.append(_moved(w, "Reshape", [x], w.sizes(*shape), allowzero=1))
+        places.append(np.arange(start, start := start + each.size).reshape(each.shape))
+    owned = w.constant(replace(op, first=0).assembled(*places))
+    return _moved(w, "Gather", [_moved(w, "Concat", rows, axis=op.first)], owned, axis=op.first)
+
+
 def _same(w: Writer, use: Use) -> Value:
     return use.args[0]
 
@@ -226,9 +246,12 @@ ROWS: dict[type[Op], Row] = {
     staged.Reindex: _reindex,
     indexing.Indices: _same,
     indexing.Bind: _same,
-    indexing.Gather: lambda w, use: _moved(
-        w, "Gather", use.args[:1], use.args[1], axis=use.op.axis
-    ),
+    indexing.Gather: _gather,
+    covers.Restrict: _slice,
+    covers.RestrictTo: _gather,
+    covers.Glue: _glue,
+    covers.Coverwise: _same,
+    covers.Compatible: _same,
     indexing.GatherElements: lambda w, use: _moved(
         w, "GatherElements", use.args[:1], use.args[1], axis=use.op.axis
     ),
