@@ -98,3 +98,4 @@ def with_dear_products(monkeypatch):
     """So that strata pay on small matrices."""
     monkeypatch.setattr(strata, "words_cost", lambda _, *sizes: Cost(100 * math.prod(sizes)))
     monkeypatch.setattr(strata, "_STRATUM", 10.0)
+    monkeypatch.setattr(strata, "_prices", strata._Prices)

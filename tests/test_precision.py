@@ -25,7 +25,9 @@ def layered(a: Z["B", "M", 300], b: Z[300, "N"], c: Z["B", "N", 300]):  # noqa: 
 
 @pytest.fixture(scope="module")
 def plan():
-    return tv.compile(layered)
+    with pytest.MonkeyPatch.context() as patch:
+        with_dear_products(patch)
+        return tv.compile(layered)
 
 
 def operands(seed=0):

@@ -8,6 +8,7 @@ from support import ROOT, assert_same_bits, traced
 
 import tokitai_verify as tv
 from tokitai_verify.checker.proposal import STORED_CLASSES
+from tokitai_verify.planfile import read_plan
 from tokitai_verify.runtime import toolchain
 from tokitai_verify.source import isa
 
@@ -176,3 +177,11 @@ def test_the_samples_hold_every_class_that_a_user_can_save():
             for member in ("graph.json", "proposal.json"):
                 held |= {name for name, _ in json.loads(archive.read(member))}
     assert held == {kind.__name__ for kind in STORED_CLASSES}
+
+
+def test_a_saved_program_keeps_its_digest():
+    """Users compare it. `format-2` is left out: it omits a field that every release writes."""
+    for path in (p for p in (ROOT / "tests/data").glob("*.tkplan") if p.stem != "format-2"):
+        with zipfile.ZipFile(path) as archive:
+            stated = json.loads(archive.read("ledger.json"))["program"]
+        assert read_plan(path).model.graph.digest == stated, path.name

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from tokitai_verify.checker.derivation import Derivation
 from tokitai_verify.checker.obligation import Obligation
-from tokitai_verify.checker.plan import Derivation, derive
+from tokitai_verify.checker.plan import derive
 from tokitai_verify.checker.proposal import Proposal
 from tokitai_verify.diagnosis import explained
 from tokitai_verify.errors import TokitaiError, UnprovedError

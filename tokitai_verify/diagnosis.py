@@ -12,8 +12,8 @@ import numpy as np
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.types import MACHINE
 from tokitai_verify.algebra.viewed import seen_as
+from tokitai_verify.checker.derivation import Derivation
 from tokitai_verify.checker.halos import KIND as COVER
-from tokitai_verify.checker.plan import Derivation
 from tokitai_verify.errors import GluingError, InputError, RefutedError
 from tokitai_verify.graph.conditions import Conditions
 from tokitai_verify.graph.covers import Coverwise, mismatch

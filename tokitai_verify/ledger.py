@@ -9,7 +9,7 @@ from typing import Any
 from tokitai_verify.algebra.laws import THEOREMS
 from tokitai_verify.algebra.text import text
 from tokitai_verify.checker.claims import REAL_LAWS
-from tokitai_verify.checker.plan import Step
+from tokitai_verify.checker.derivation import Step
 
 FORMAT = 1
 DISCHARGING = frozenset({"proved", "derived", "checked", "axiom"})

@@ -11,8 +11,8 @@ from tokitai_verify.admission import Admitted
 from tokitai_verify.algebra.domains import TensorType
 from tokitai_verify.algebra.expr import Expr, Var, is_true, substitute
 from tokitai_verify.algebra.text import text
+from tokitai_verify.checker.derivation import Derivation
 from tokitai_verify.checker.lowering import passes
-from tokitai_verify.checker.plan import Derivation
 from tokitai_verify.kernel.devices import ALIGNMENT, DEVICES
 from tokitai_verify.source.gpu_printer import print_gpu
 from tokitai_verify.source.isa import Isa

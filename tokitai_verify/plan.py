@@ -18,7 +18,7 @@ from tokitai_verify.admission import Admitted, Explain, admit
 from tokitai_verify.algebra.arrays import array_digest
 from tokitai_verify.algebra.domains import NUMERICS, TensorType
 from tokitai_verify.algebra.layers import Digits
-from tokitai_verify.checker.plan import Derivation
+from tokitai_verify.checker.derivation import Derivation
 from tokitai_verify.checker.proposal import Proposal, Rewrite
 from tokitai_verify.diagnosis import explained
 from tokitai_verify.errors import InputError, ToolchainError

@@ -19,6 +19,8 @@ MAX_TREE_SIZE = 1_000_000
 MAX_TREE_DEPTH = 150
 UNSTORED = {"stored": False}
 """The metadata of a field that is left out. Its class can be digested, and never decoded."""
+LATER = {"stored": "unless it has its default"}
+"""That of a field which older formats lack. A program that does not use it keeps its digest."""
 
 
 def encode(root: object) -> bytes:
@@ -34,6 +36,9 @@ def encode(root: object) -> bytes:
         if id(value) not in seen:
             kind: type = type(value)
             fields = {name: visit(getattr(value, name)) for name in _readers(kind)}
+            for name, default in _later(kind):
+                if getattr(value, name) == default:
+                    del fields[name]
             row = json.dumps([kind.__name__, fields], separators=(",", ":"))
             seen[id(value)] = {"row": rows.setdefault(row, len(rows))}
         return seen[id(value)]
@@ -75,6 +80,13 @@ def _readers(kind: type) -> dict[str, _Reader]:
     hints = get_type_hints(kind)
     stored = (field.name for field in dataclasses.fields(kind) if field.metadata != UNSTORED)
     return {name: _reader(hints[name]) for name in stored}
+
+
+@cache
+def _later(kind: type) -> list[tuple[str, object]]:
+    return [
+        (each.name, each.default) for each in dataclasses.fields(kind) if each.metadata == LATER
+    ]
 
 
 def _reader(hint: Any) -> _Reader:

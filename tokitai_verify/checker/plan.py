@@ -1,8 +1,7 @@
 """From a graph and a proposal to what would run, and all that must be proved of it first."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 
 from tokitai_verify.algebra.domains import NUMERICS, is_finite
 from tokitai_verify.algebra.equations import Use
@@ -13,19 +12,19 @@ from tokitai_verify.algebra.expr import (
     equal,
 )
 from tokitai_verify.algebra.facts import LAYERED
-from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.laws import EQUATIONS
 from tokitai_verify.algebra.shapes import product
 from tokitai_verify.algebra.types import BOOL, INDEX, INTEGER
 from tokitai_verify.checker import claims, covers
 from tokitai_verify.checker.block import degradations, kernel_obligations
 from tokitai_verify.checker.constants import OfConstants, of_constants
+from tokitai_verify.checker.derivation import Derivation, Step
 from tokitai_verify.checker.derivatives import Stated, stated
 from tokitai_verify.checker.equality import equal_by, needed_laws
 from tokitai_verify.checker.halos import Evidence
 from tokitai_verify.checker.infinities import needs_finite, require_total
 from tokitai_verify.checker.kernel import Checker
-from tokitai_verify.checker.lowering import Lowering, Pass, passes
+from tokitai_verify.checker.lowering import Lowering, passes
 from tokitai_verify.checker.obligation import Obligation, Query, require
 from tokitai_verify.checker.proposal import Part, Proof, Proposal, Rewrite, Variant
 from tokitai_verify.checker.scope import Scope
@@ -40,74 +39,6 @@ from tokitai_verify.graph.indexing import Bind
 from tokitai_verify.graph.moves import Transpose
 from tokitai_verify.graph.precision import LayeredMatMul, product_in
 from tokitai_verify.kernel.ir import Kernel
-
-
-@dataclass(frozen=True)
-class Step:
-    """One use of a rule, as the ledger records it."""
-
-    rule: str
-    span: str
-    theorems: tuple[str, ...]
-    """The equations that it rests on. With none, the two sides unfold to the same expression."""
-    conditions: tuple[str, ...]
-    """The laws that those need, each of them discharged for the domain."""
-    obligations: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Derivation:
-    """The rewritten graph, the kernels for its nodes, and the obligations of the whole."""
-
-    graph: Graph
-    variants: dict[str, tuple[Variant, ...]]
-    steps: tuple[Step, ...]
-    obligations: tuple[Obligation, ...]
-    screens: tuple[Kernel, ...]
-    parts: Mapping[str, tuple[Graph, "Derivation"]] = field(default_factory=dict)
-    """For each ring in which a driver multiplies, that program and its own derivation."""
-    unshown: tuple[Stated, ...] = ()
-    """The rules of transforms of which the obligations do not show all that is claimed."""
-    checks: tuple[OfConstants, ...] = ()
-
-    def ways(self, name: str, sizes: Mapping[str, int]) -> list[list[Pass]]:
-        """The launches of each variant of a node: first those whose `when` holds, in order."""
-        variants = sorted(self.variants[name], key=lambda each: not evaluate(each.when, sizes))
-        return [list(passes(name, self.graph.types[name], each)) for each in variants]
-
-    def passes(self, name: str, sizes: Mapping[str, int]) -> list[Pass]:
-        return self.ways(name, sizes)[0]
-
-    def runs_on_cpu(self, name: str) -> bool:
-        ways = (passes(name, self.graph.types[name], each) for each in self.variants[name])
-        return any(not any(each.variant.kernel.device for each in way) for way in ways)
-
-    @property
-    def unproved(self) -> list[Node]:
-        """The obligations say nothing of what these compute."""
-        return [node for node in self.graph.nodes if isinstance(node.op, Opaque)]
-
-    @property
-    def device(self) -> str:
-        """The kind of GPU that it has kernels for, if any."""
-        return max((kernel.device for kernel in self.kernels), default="")
-
-    @property
-    def degradations(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(each for k in self.kernels for each in degradations(k)))
-
-    @cached_property
-    def kernels(self) -> list[Kernel]:
-        found = (
-            each.variant.kernel
-            for name, variants in self.variants.items()
-            for variant in variants
-            for each in passes(name, self.graph.types[name], variant)
-        )
-        in_place = (v.in_place for ways in self.variants.values() for v in ways if v.in_place)
-        called = (kernel for _, part in self.parts.values() for kernel in part.kernels)
-        every = (*found, *in_place, *self.screens, *called)
-        return list({id(kernel): kernel for kernel in every}.values())
 
 
 def derive(source: Graph, proposal: Proposal, numerics: str) -> Derivation:

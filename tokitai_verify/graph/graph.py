@@ -1,13 +1,13 @@
 """A program as a list of nodes, and the editing of one."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 import numpy as np
 
 from tokitai_verify.algebra.arrays import from_npy
-from tokitai_verify.algebra.codec import encode
+from tokitai_verify.algebra.codec import LATER, encode
 from tokitai_verify.algebra.domains import TensorType
 from tokitai_verify.algebra.expr import Expr, Read, Var, within
 from tokitai_verify.algebra.shapes import Size
@@ -67,7 +67,7 @@ class Graph:
     sizes: tuple[Size, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[tuple[str, str], ...]
-    uses: tuple[RuleUse, ...] = ()
+    uses: tuple[RuleUse, ...] = field(default=(), metadata=LATER)
 
     @cached_property
     def digest(self) -> str:

@@ -15,8 +15,8 @@ from tokitai_verify.algebra.expr import Const, is_true, substitute
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.layers import Decomposition
 from tokitai_verify.algebra.text import text
+from tokitai_verify.checker.derivation import Derivation
 from tokitai_verify.checker.lowering import Pass, passes
-from tokitai_verify.checker.plan import Derivation
 from tokitai_verify.checker.proposal import Proposal, Rewrite, Variant
 from tokitai_verify.errors import InputError
 from tokitai_verify.graph.graph import Graph, Node

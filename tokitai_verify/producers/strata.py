@@ -16,10 +16,11 @@ from tokitai_verify.producers.products import digits_of, products_of, words_cost
 from tokitai_verify.source.isa import Isa
 
 _TILE, _MOST_TILES, _SAMPLES = 64, 64, 16
-_MOVE, _STRATUM = 1.0, 150_000.0
+_MOVE, _STRATUM = 2.0, 100_000.0
 """Nanoseconds to take an element's digits out or to put them back, and to begin a stratum."""
-_WORTH_A_KERNEL = 0.7
+_WORTH_A_KERNEL = 0.8
 """A number of digits gets kernels of its own if it costs this share of the next, or less."""
+_WORTH_A_CHECK = 0.9
 _USUAL_TERMS = 2**10
 
 
@@ -114,27 +115,39 @@ def _groupings(valuations: np.ndarray) -> Iterator[np.ndarray]:
 class _Prices:
     """Of a block, for each choice of the parts that it computes. The full one is always there."""
 
-    def __init__(self, prime: int, digits: Digits, tile: int, isa: Isa, weights: Weights) -> None:
-        self.digits, self.tile, self.isa, self.weights = digits, tile, isa, weights
-        parts = np.arange(len(digits.shifts))
+    def __init__(self, prime: int, digits: Digits, isa: Isa, weights: Weights) -> None:
+        self.digits, parts = digits, np.arange(len(digits.shifts))
         chosen = np.array([(1, *rest) for rest in product((0, 1), repeat=len(parts) - 1)])
-        self.served = np.maximum.accumulate(chosen * parts, 1)
-        """For each choice, the part in which the terms of each part are computed."""
-        self.moved = (self.served.T[:, :, None] == parts).reshape(len(parts), -1) * 1.0
-        self.products = np.array([_products(prime, digits.digits - s) for s in digits.shifts])
+        served = np.maximum.accumulate(chosen * parts, 1)
+        self.shifts = np.array(digits.shifts)[served]
+        """For each choice, the shift at which the terms of each part are computed."""
+        self.moved = (served.T[:, :, None] == parts).reshape(len(parts), -1) * 1.0
+        self.parts = np.eye(len(parts) + 1, len(parts))
+        # A stratum's cost is linear in each of its sizes, so the corners of a cube give all of it.
+        products = np.array([_products(prime, digits.digits - s) for s in digits.shifts])
+        self.shares = np.append(products[digits.owners(range(digits.digits))] / products[0], 0)
+        corners = weights.of(_stratum_cost(isa, products, *np.indices((2, 2, 2, 1))[:3]))
+        for axis in range(3):
+            corners = np.diff(corners, axis=axis, prepend=0)
+        self.rates = np.tile(corners.transpose(1, 0, 2, 3).reshape(2, 4, -1), len(chosen))
 
-    def __call__(self, sums: np.ndarray, heights: Any, widths: Any) -> tuple[float, np.ndarray]:
+    def share(self, sums: np.ndarray) -> float:
+        """Of the dense product's work, what would be left if each tile had a stratum of its own."""
+        return float(self.shares.take(sums, mode="clip").sum() / max(sums.size, 1))
+
+    def __call__(self, sums: np.ndarray, tile: int, heights: Any, widths: Any) -> tuple[float, Any]:
         """The least time of blocks whose terms have these valuations, and the shifts for it."""
-        parts, count = self.digits.owners(sums), len(self.products)
-        live = (sums < self.digits.digits) * self.tile
-        own = np.stack([((parts == n) * live).sum(1) for n in range(count)], -1)
-        terms = (own @ self.moved).reshape(*own.shape[:2], *self.served.shape)
-        cost = _stratum_cost(
-            self.isa, self.products, heights[:, None, None, None], terms, widths[:, None, None]
+        parts = self.digits.owners(sums)
+        terms = self.parts[np.where(sums < self.digits.digits, parts, -1)].sum(1) @ self.moved
+        sizes = np.stack(
+            np.broadcast_arrays(1, widths, heights[:, None], np.outer(heights, widths)), -1
         )
-        times = (self.weights.of(cost) * (terms > 0)).sum(-1)
-        served = self.served[times.argmin(-1)[:, None], parts]
-        return float(times.min(-1).sum()), np.array(self.digits.shifts)[served]
+        times = (terms > 0) * (sizes @ self.rates[0]) + tile * terms * (sizes @ self.rates[1])
+        times = times.reshape(*times.shape[:2], *self.shifts.shape).sum(-1)
+        return float(times.min(-1).sum()), self.shifts[times.argmin(-1)[:, None], parts]
+
+
+_prices = lru_cache(64)(_Prices)
 
 
 def propose(
@@ -155,18 +168,28 @@ def propose(
         right = _mended(b, tile, domain, guess.right, doubts[1])
     else:
         left, right = _sampled(a, tile, domain), _sampled(b, tile, domain)
-    prices, found = _Prices(domain.prime, digits, tile, isa, weights), list[tuple[float, Strata]]()
+    prices = _prices(domain.prime, digits, isa, weights)
 
     def cuts(valuations: np.ndarray, length: int) -> list[tuple[np.ndarray, np.ndarray, Any]]:
         lengths = np.minimum(tile, length - np.arange(0, length, tile))
         return [(g, pooled(valuations, g), np.bincount(g, lengths)) for g in _groupings(valuations)]
 
-    for mine, other in ((left * 0, right * 0), (left, right))[: 1 + (left.any() or right.any())]:
-        for (rows, down, heights), (columns, across, widths) in product(
-            cuts(mine, shape[0]), cuts(other.T, shape[2])
+    def cheapest(left: np.ndarray, right: np.ndarray) -> tuple[float, Strata]:
+        found, downs, acrosses = [], cuts(left, shape[0]), cuts(right.T, shape[2])
+        for (m, (rows, down, heights)), (n, (columns, across, widths)) in product(
+            enumerate(downs), enumerate(acrosses)
         ):
-            time, shifts = prices(down[:, :, None] + across.T, heights, widths)
-            # Valuations that save next to nothing are not worth claiming and checking.
-            strata = Strata(domain, shape, tile, mine, other, rows, columns, shifts)
-            found.append((time if found else 0.9 * time, strata))
-    return min(found, key=lambda pair: pair[0])[1]
+            # Blocks that are neither near to square nor whole along an axis seldom win.
+            if abs(m - n) < 2 or not (m and n):
+                time, shifts = prices(down[:, :, None] + across.T, tile, heights, widths)
+                found.append(
+                    (time, Strata(domain, shape, tile, left, right, rows, columns, shifts))
+                )
+        return min(found, key=lambda pair: pair[0])
+
+    # Valuations that save next to nothing are not worth claiming and checking.
+    whole, dense = cheapest(left * 0, right * 0)
+    if prices.share(left[:, :, None] + right) > _WORTH_A_CHECK:
+        return dense
+    time, strata = cheapest(left, right)
+    return strata if time < _WORTH_A_CHECK * whole else dense

@@ -11,8 +11,8 @@ from tokitai_verify.algebra.expr import TRUE, Expr
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.types import MAX_SIZE
 from tokitai_verify.algebra.viewed import seen_as
+from tokitai_verify.checker.derivation import Derivation
 from tokitai_verify.checker.lowering import passes
-from tokitai_verify.checker.plan import Derivation
 from tokitai_verify.checker.proposal import Variant
 from tokitai_verify.errors import InputError
 from tokitai_verify.graph.graph import Node
