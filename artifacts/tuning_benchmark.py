@@ -104,7 +104,7 @@ def one_case(case: Case, budget: float, rounds: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=280, help="for the whole run")
+    parser.add_argument("--seconds", type=float, default=600, help="for the whole run")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", help="the cases whose names hold this")
     parser.add_argument("--output", type=Path, default=Path(__file__).with_name("tuning.json"))
