@@ -107,27 +107,28 @@ class Strata:
     """By group of rows, inner tile and group of columns: the digits that are not computed."""
 
     @cached_property
-    def _least(self) -> tuple[np.ndarray, np.ndarray]:
-        return pooled(self.left, self.rows), pooled(self.right.T, self.columns)
+    def _terms(self) -> tuple[np.ndarray, np.ndarray]:
+        """As `shifts` is laid out: whether a tile is kept, and what its left factor loses."""
+        left, right = pooled(self.left, self.rows)[:, :, None], pooled(self.right.T, self.columns).T
+        kept, taken = (
+            ~holds(vanishes, left, right, self.domain.digits),
+            np.minimum(left, self.shifts),
+        )
+        allowed = holds(may_shift, left, right, taken, self.shifts - taken, self.shifts)
+        wrong = np.argwhere(kept & ~allowed)[:1, ::2].ravel().tolist()
+        require(not wrong, f"block {wrong} leaves out digits that are not zero")
+        return kept, taken
 
     def vanishing(self, row: int, column: int) -> np.ndarray:
         """For each tile of the inner axis, whether a block leaves it out."""
-        left, right = self._least
-        return np.asarray(holds(vanishes, left[row], right[column], self.domain.digits))
+        return np.asarray(~self._terms[0][row, :, column])
 
     def of_block(self, row: int, column: int) -> list[Stratum]:
         """The coarsest comes first."""
-        left, right, shifts = (
-            self._least[0][row],
-            self._least[1][column],
-            self.shifts[row, :, column],
-        )
-        kept, taken = ~self.vanishing(row, column), np.minimum(left, shifts)
-        allowed = holds(may_shift, left, right, taken, shifts - taken, shifts)
-        require(allowed[kept].all(), f"block [{row}, {column}] leaves out digits that are not zero")
+        kept, taken, shifts = (each[row, :, column] for each in (*self._terms, self.shifts))
         found = []
         for shift in sorted({*shifts[kept].tolist()}, reverse=True):
-            tiles = np.flatnonzero(kept & (shifts == shift))
+            (tiles,) = (kept & (shifts == shift)).nonzero()
             found.append(Stratum(shift, tiles, taken[tiles], shift - taken[tiles]))
         return found
 

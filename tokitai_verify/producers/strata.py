@@ -20,7 +20,7 @@ _MOVE, _STRATUM = 2.0, 100_000.0
 """Nanoseconds to take an element's digits out or to put them back, and to begin a stratum."""
 _WORTH_A_KERNEL = 0.8
 """A number of digits gets kernels of its own if it costs this share of the next, or less."""
-_WORTH_A_CHECK = 0.9
+_WORTH_A_CHECK = 0.8
 _USUAL_TERMS = 2**10
 
 

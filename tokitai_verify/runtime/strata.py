@@ -33,15 +33,18 @@ class _Run(NamedTuple):
 
 
 def _runs(tiles: np.ndarray, taken: Any, tile: int, length: int) -> list[_Run]:
-    pairs = enumerate(
-        zip(tiles.tolist(), np.broadcast_to(taken, tiles.shape).tolist(), strict=True)
-    )
+    pairs = enumerate(zip(tiles.tolist(), (tiles * 0 + taken).tolist(), strict=True))
     found, held = list[_Run](), 0
     for (_, digits), run in groupby(pairs, lambda each: (each[1][0] - each[0], each[1][1])):
         own = [number for _, (number, _) in run]
         start, stop = own[0] * tile, min((own[-1] + 1) * tile, length)
         found.append(_Run(slice(start, stop), slice(held, held := held + stop - start), digits))
     return found
+
+
+def _bands(x: np.ndarray) -> list[slice]:
+    step = max(1, _ELEMENTS // x.shape[1])
+    return [slice(start, start + step) for start in range(0, len(x), step)]
 
 
 def _factor(
@@ -54,20 +57,19 @@ def _factor(
     block = np.empty((rows[-1].own.stop, columns[-1].own.stop), ring.dtype)
     for down, across in product(rows, columns):
         source, target = x[down.whole, across.whole], block[down.own, across.own]
-        digits, step = down.digits + across.digits, max(1, _ELEMENTS // source.shape[1])
-        if digits == shift and domain.prime > 2 and x.dtype != np.object_:
+        digits = down.digits + across.digits
+        if 0 < digits == shift and domain.prime > 2 and x.dtype != np.object_:
             # An exact quotient that fits the ring's words follows from the dividend's last word.
             target[...] = source
             target *= pow(domain.prime, -digits, 256**block.itemsize)
             continue
-        for start in range(0, len(source), step):
-            part = source[start : start + step]
-            part = part // domain.prime**digits if digits else part
+        for band in _bands(source):
+            part = source[band] // domain.prime**digits if digits else source[band]
             if digits < shift:
                 multiple = part // ring.modulus
                 multiple *= ring.modulus
                 part = np.subtract(part, multiple, out=multiple)
-            target[start : start + step] = part
+            target[band] = part
     return block
 
 
@@ -75,26 +77,30 @@ def _place(
     total: np.ndarray, part: np.ndarray, domain: PadicDomain, shift: int, adds: bool
 ) -> None:
     scale, modulus = domain.prime**shift, domain.prime**domain.digits
-    part = np.multiply(part, scale, out=None if adds else total, dtype=total.dtype)
-    if adds:
-        # Where the sum reaches the modulus, `total + (part - modulus)` is right even if it wraps.
+    if not adds:
+        np.multiply(part, scale, out=total, dtype=total.dtype)
+        return
+    for rows in _bands(total):
+        lift = np.multiply(part[rows], scale, dtype=total.dtype)
+        # Where the sum reaches the modulus, `total + (lift - modulus)` is right even if it wraps.
         if total.dtype == np.object_ or modulus < 256**total.itemsize:
-            part -= (total >= modulus - part).astype(total.dtype) * modulus
-        total += part
+            lift -= np.multiply(total[rows] >= modulus - lift, modulus, dtype=total.dtype)
+        total[rows] += lift
 
 
 def _fill(out: np.ndarray, strata: Strata, a: np.ndarray, b: np.ndarray, times: Multiply) -> None:
     domain, tile, (m, k, n) = strata.domain, strata.tile, strata.shape
+    downs = [_runs(np.flatnonzero(strata.rows == n), 0, tile, m) for n in range(len(strata.shifts))]
+    levels = len(np.unique(strata.shifts))
     for column in range(strata.shifts.shape[2]):
         columns = _runs(np.flatnonzero(strata.columns == column), 0, tile, n)
 
-        @lru_cache(len(np.unique(strata.shifts)) + 1)
+        @lru_cache(levels + 1)
         def right(shift: int, tiles: bytes, taken: bytes, columns: Any = columns) -> np.ndarray:
             inner = _runs(np.frombuffer(tiles, np.int64), np.frombuffer(taken, np.int64), tile, k)
             return _factor(b, inner, columns, domain, shift)
 
-        for row in range(len(strata.shifts)):
-            rows = _runs(np.flatnonzero(strata.rows == row), 0, tile, m)
+        for row, rows in enumerate(downs):
             pieces = [(out[i.whole, j.whole], (i.own, j.own)) for i, j in product(rows, columns)]
             if not (layers := strata.of_block(row, column)):
                 for total, _ in pieces:
