@@ -114,3 +114,17 @@ for number, line in enumerate(sys.stdin):
             process = worker._process
     assert verdicts == ["proved", "z3 gave no answer within 0.1 s", "proved"]
     assert [each for each in workers._idle if each.args == solver.WORKER] == [process]
+
+
+def test_a_query_that_loses_its_way_is_begun_again(monkeypatch):
+    asked, ask = [], solver.Solver._ask
+
+    def stalling(self, attempt, seconds):
+        asked.append(attempt.check)
+        return ask(self, attempt, seconds) if len(asked) > 2 else "unknown"
+
+    monkeypatch.setattr(solver, "_RESTARTS", (0.0, 0.0))
+    monkeypatch.setattr(solver.Solver, "_ask", stalling)
+    goal = Obligation("bounds", "it rises", Query((), Var("n") < Var("n") + 1))
+    assert discharge.discharge([goal], discharge.Effort(afresh=True))[0].level == "proved"
+    assert ["random_seed" in check for check in asked] == [False, True, True]

@@ -25,6 +25,8 @@ from tokitai_verify.provers.smt import Attempt, attempts
 
 WORKER = (sys.executable, "-P", str(Path(__file__).with_name("z3_worker.py")))
 
+_RESTARTS = (6.0, 10.0)
+"""Seconds for the first tries at a kernel's query. An easy one now and then loses its way."""
 _SLICE = 0.2
 """Each attempt gets this many seconds, and four times as many in each later round."""
 _SPARE = 0.05
@@ -106,7 +108,8 @@ class Solver:
     def _search(self, query: Query) -> tuple[str, Attempt]:
         """Whether the goal can fail. Attempts take turns, until one knows or all have given up."""
         waiting: Iterable[Attempt] = attempts(query)
-        seconds, reason = inf if query.theory == "free" else _SLICE, "unknown"
+        restarts = iter(_RESTARTS if query.theory == "free" else ())
+        seconds, reason = next(restarts, _SLICE), "unknown"
         while True:
             slow, guessing = [], 0.0
             for attempt in waiting:
@@ -126,7 +129,10 @@ class Solver:
                 guessing = guessing + taken if attempt.pins else 0.0
             if not slow:
                 return reason, attempt
-            waiting, seconds = slow, seconds * 4 if len(slow) > 1 else inf
+            if query.theory == "free":
+                reseeded = f"(set-option :smt.random_seed {round(seconds) + 1})"
+                slow = [replace(each, check=reseeded + each.check) for each in slow]
+            waiting, seconds = slow, seconds * 4 if len(slow) > 1 else next(restarts, inf)
 
     def _counterexample(self, query: Query, attempt: Attempt) -> Answer:
         """It is easier to read, and can be replayed, at small sizes and plain values."""
