@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tokitai_verify.cli.arguments import check_destination
-from tokitai_verify.cli.report import Facts, Progress, report
+from tokitai_verify.cli.console import Facts, Progress, report
 from tokitai_verify.errors import InputError
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tokitai_verify.algebra.domains import f32
 from tokitai_verify.cli.arguments import Json
-from tokitai_verify.cli.report import report
+from tokitai_verify.cli.console import report
 from tokitai_verify.compiling import proved
 from tokitai_verify.errors import TokitaiError, ToolchainError, UnprovedError
 from tokitai_verify.frontend.tracer import program

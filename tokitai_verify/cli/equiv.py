@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from tokitai_verify.cli.arguments import Json, Numerics, Program, Timeout, check_destination
-from tokitai_verify.cli.report import Facts, Progress, report
+from tokitai_verify.cli.console import Facts, Progress, report
 from tokitai_verify.equivalence.counterexample import Counterexample
 from tokitai_verify.equivalence.verdict import Equivalence, decided
 from tokitai_verify.errors import InputError

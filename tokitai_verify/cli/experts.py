@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from tokitai_verify.cli.arguments import Json, Target, Threads, Timeout, check_destination
-from tokitai_verify.cli.report import FORMAT, Facts, Progress, ledger_facts, printable, report
+from tokitai_verify.cli.console import FORMAT, Facts, Progress, ledger_facts, printable, report
 from tokitai_verify.errors import ToolchainError
 from tokitai_verify.plan import Options
 from tokitai_verify.provers.discharge import DEFAULT_TIMEOUT, Effort

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tokitai_verify.cli.arguments import Json, Numerics, Timeout, check_destination
-from tokitai_verify.cli.report import Facts, Progress, ledger_facts, report
+from tokitai_verify.cli.console import Facts, Progress, ledger_facts, report
 from tokitai_verify.compiling import proved
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.programs import defined_in, file_and_name

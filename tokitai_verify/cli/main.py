@@ -19,7 +19,7 @@ from tokitai_verify.cli import (
     programs,
     rule,
 )
-from tokitai_verify.cli.report import refuse
+from tokitai_verify.cli.console import refuse
 from tokitai_verify.errors import InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

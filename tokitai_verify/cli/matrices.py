@@ -22,7 +22,7 @@ from tokitai_verify.cli.arguments import (
     Timeout,
     check_destination,
 )
-from tokitai_verify.cli.report import Facts, Progress, ledger_facts, report
+from tokitai_verify.cli.console import Facts, Progress, ledger_facts, report
 from tokitai_verify.eager import Engine
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.array_files import (

@@ -9,7 +9,7 @@ import typer
 
 from tokitai_verify import contracts
 from tokitai_verify.cli.arguments import Json
-from tokitai_verify.cli.report import Facts, report
+from tokitai_verify.cli.console import Facts, report
 from tokitai_verify.frontend.programs import defined_in, file_and_name
 
 _COLUMNS = ("name", "kind", "arity", "locality", "rules", "attributes", "laws")

@@ -22,8 +22,8 @@ from tokitai_verify.cli.arguments import (
     Unproved,
     Weighing,
 )
+from tokitai_verify.cli.console import Facts, Progress, report
 from tokitai_verify.cli.programs import planned
-from tokitai_verify.cli.report import Facts, Progress, report
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.array_files import read_inputs
 from tokitai_verify.frontend.programs import model_of

@@ -20,7 +20,7 @@ from tokitai_verify.cli.arguments import (
     Weighing,
     check_destination,
 )
-from tokitai_verify.cli.report import Facts, Progress, ledger_facts, report
+from tokitai_verify.cli.console import Facts, Progress, ledger_facts, report
 from tokitai_verify.compiling import built, proved, reopened
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.array_files import read_inputs, split_argument, write_outputs

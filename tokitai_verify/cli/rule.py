@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from tokitai_verify.cli.arguments import Json
-from tokitai_verify.cli.report import Facts, Progress, printable, report
+from tokitai_verify.cli.console import Facts, Progress, printable, report
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.programs import defined_in, file_and_name
 from tokitai_verify.provers.discharge import Effort

@@ -1,0 +1,107 @@
+"""What a run of the gate found, and its file."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from tokitai_verify.errors import InputError
+
+FORMAT = 1
+Outcome = Literal["passed", "failed", "unknown", "skipped"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One theorem, rule, kernel, program, test or command, and what came of it."""
+
+    check: str
+    """The check that it belongs to."""
+    name: str
+    outcome: Outcome
+    cause: str = ""
+    """Why it did not pass; or, for a case that must fail, how it was refuted."""
+    seconds: float = 0.0
+    digest: str = ""
+    """Of a theorem: its statement, and the definitions under that."""
+    shows: tuple[str, ...] = ()
+    """What was seen on the way, such as `proved race` or `ran on cpu`. A claim may require these."""
+
+
+@dataclass(frozen=True)
+class Support:
+    """One piece of evidence that a claim requires."""
+
+    kind: Literal["theorem", "check", "run time", "test", "figure"]
+    name: str
+    met: bool
+    detail: str = ""
+    """What was found; or, if it is not met, why."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A claim, with the evidence for and against it."""
+
+    name: str
+    text: str
+    scope: str
+    assumptions: tuple[str, ...]
+    non_claims: tuple[str, ...]
+    supports: tuple[Support, ...]
+
+    @property
+    def established(self) -> bool:
+        return bool(self.supports) and all(each.met for each in self.supports)
+
+
+@dataclass(frozen=True)
+class GateReport:
+    """A whole run."""
+
+    project: str
+    tree: str
+    """A digest of the files that were checked, and of the code that checked them."""
+    full: bool
+    date: str
+    seconds: float
+    machine: dict[str, str]
+    """The processor, and the versions of the provers and compilers."""
+    findings: tuple[Finding, ...]
+    claims: tuple[Standing, ...]
+
+    @property
+    def verdict(self) -> str:
+        outcomes = {finding.outcome for finding in self.findings}
+        if "unknown" in outcomes and "failed" not in outcomes:
+            return "unknown"
+        whole = "passed" in outcomes and all(claim.established for claim in self.claims)
+        return "proved" if whole and "failed" not in outcomes else "refuted"
+
+    def facts(self) -> dict[str, Any]:
+        claims = [asdict(claim) | {"established": claim.established} for claim in self.claims]
+        return {"format": FORMAT, "verdict": self.verdict} | asdict(self) | {"claims": claims}
+
+
+def _built(kind: type, fields: dict[str, Any], **parts: Any) -> Any:
+    """Verdicts are left out, for they are computed again."""
+    own = {name: fields[name] for name in vars(kind)["__dataclass_fields__"]}
+    return kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in own.items()} | parts)
+
+
+def read_report(path: Path) -> GateReport:
+    try:
+        facts = json.loads(path.read_bytes())
+        if facts["format"] != FORMAT:
+            raise InputError(f"{path} has format {facts['format']}; this release reads {FORMAT}")
+        findings = tuple(_built(Finding, each) for each in facts["findings"])
+        claims = tuple(
+            _built(Standing, each, supports=tuple(_built(Support, s) for s in each["supports"]))
+            for each in facts["claims"]
+        )
+        report: GateReport = _built(GateReport, facts, findings=findings, claims=claims)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is not a report of the gate: {error!r}") from error
+    return report
