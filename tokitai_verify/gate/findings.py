@@ -25,7 +25,7 @@ class Finding:
     digest: str = ""
     """Of a theorem: its statement, and the definitions under that."""
     shows: tuple[str, ...] = ()
-    """What was seen on the way, such as `proved race` or `ran on cpu`. A claim may require these."""
+    """What was seen on the way, such as `proved race` or `ran on cpu`, which claims may require."""
 
 
 @dataclass(frozen=True)
