@@ -61,7 +61,8 @@ def _reusing_builds(run):
 
     def patched(command, folder, *rest, **variables):
         kept = Path(os.environ["TOKITAI_TEST_LEAN_BUILD"])
-        if (builds := command[1] == "build") and kept.exists():
+        builds = command[1] == "build" and (folder / "Tokitai.lean").exists()
+        if builds and kept.exists():
             shutil.copytree(kept, folder / ".lake")
         output = run(command, folder, *rest, **variables)
         if builds and command[2:] == modules_of(catalogue()) and not kept.exists():

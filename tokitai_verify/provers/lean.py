@@ -6,9 +6,11 @@ import re
 import shutil
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from tokitai_verify.checker.statements import Statement, binding_file, catalogue, modules_of
 from tokitai_verify.errors import UnprovedError
@@ -24,11 +26,19 @@ _TIME_LIMIT = 600
 LIBRARY = PACKAGE / "proofs" if (PACKAGE / "proofs").is_dir() else PACKAGE.parent / "proofs"
 
 
+class Rejected(UnprovedError):
+    """One of Lean's tools ran to its end, and failed."""
+
+    def __init__(self, output: str) -> None:
+        self.output = output
+        super().__init__(f"Lean rejects the library of proofs:\n{output.strip()[-2000:]}")
+
+
 def library_files(library: Path) -> list[Path]:
     return [
         library / "lakefile.toml",
         library / "Tokitai.lean",
-        *sorted(library.glob("Tokitai/*.lean")),
+        *sorted(library.glob("Tokitai/**/*.lean")),
     ]
 
 
@@ -60,25 +70,40 @@ def run(command: list[str], folder: Path, lean: Path, **variables: str) -> str:
                 raise
     except (OSError, subprocess.TimeoutExpired) as error:
         raise UnprovedError(f"Lean did not finish: {error}") from error
-    if process.returncode and '"severity":"error"' not in output:
-        raise UnprovedError(f"Lean rejects the library of proofs:\n{output.strip()[-2000:]}")
+    if process.returncode and not ("--json" in command and '"severity":"error"' in output):
+        raise Rejected(output)
     return output
+
+
+@contextmanager
+def scratch_copy(library: Path, files: Sequence[Path]) -> Iterator[Path]:
+    """A folder with just these files of a Lake project, so that no earlier build is believed."""
+    with work_folder() as name:
+        for file in files:
+            (copy := name / file.relative_to(library)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+        yield Path(name)
+
+
+def lake(lean: Path, folder: Path, *arguments: str) -> str:
+    return run([str(lean.with_name("lake")), *arguments], folder, lean)
 
 
 def replay(
     lean: Path, library: Path, statements: Sequence[Statement]
 ) -> dict[Statement, str | None]:
     """Build their modules afresh. Gives each statement the reason why it is not proved, or None."""
-    with work_folder() as name:
-        folder = Path(name)
-        (folder / "Tokitai").mkdir()
-        for file in library_files(library):
-            shutil.copyfile(file, folder / file.relative_to(library))
-        run([str(lean.with_name("lake")), "build", *modules_of(statements)], folder, lean)
-        source = binding_file(tuple(statements))
-        (folder / "Binding.lean").write_text(source, encoding="utf-8")
-        built = str(folder / ".lake/build/lib/lean")
-        output = run([str(lean), "--json", "Binding.lean"], folder, lean, LEAN_PATH=built)
+    with scratch_copy(library, library_files(library)) as folder:
+        lake(lean, folder, "build", *modules_of(statements))
+        return bind(lean, folder, statements)
+
+
+def bind(lean: Path, folder: Path, statements: Sequence[Statement]) -> dict[Statement, str | None]:
+    """The same, in a folder where the library is built."""
+    source = binding_file(tuple(statements))
+    (folder / "Binding.lean").write_text(source, encoding="utf-8")
+    built = str(folder / ".lake/build/lib/lean")
+    output = run([str(lean), "--json", "Binding.lean"], folder, lean, LEAN_PATH=built)
     messages = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
     first_line = source.count("\n") - len(statements) + 1
     return {
@@ -102,6 +127,16 @@ def _fingerprint(statement: Statement) -> str:
     return digest(statement.theorem, statement.text)
 
 
+def _record(library: Path) -> dict[str, Any]:
+    """What `replay.json` holds once each statement of the catalogue is proved from these files."""
+    return {
+        "format": RECORD_FORMAT,
+        "prover": NAME,
+        "library": library_digest(library),
+        "statements": {_fingerprint(statement): statement.theorem for statement in catalogue()},
+    }
+
+
 def recorded(library: Path, statement: Statement) -> bool:
     """Whether the release record shows this very statement proved from these very files."""
     try:
@@ -113,19 +148,24 @@ def recorded(library: Path, statement: Statement) -> bool:
         return False
 
 
+def record_fault(library: Path) -> str | None:
+    """Why the release record is not what a replay would write now. It may not vouch for more."""
+    wanted = _record(library)
+    try:
+        record = json.loads((library / "replay.json").read_bytes())
+        differing = [part for part in wanted if record[part] != wanted[part]]
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return "the release record is missing or damaged"
+    return f"the release record is stale in its {' and '.join(differing)}" if differing else None
+
+
 def release_record() -> str:
     """Replay every statement, and return the text of `proofs/replay.json`."""
     faults = replay(lean_install.ensure(), LIBRARY, catalogue())
     for statement, fault in faults.items():
         if fault:
             raise UnprovedError(f"{statement.theorem} is not proved: {fault}")
-    record = {
-        "format": RECORD_FORMAT,
-        "prover": NAME,
-        "library": library_digest(LIBRARY),
-        "statements": {_fingerprint(statement): statement.theorem for statement in faults},
-    }
-    return json.dumps(record, indent=1) + "\n"
+    return json.dumps(_record(LIBRARY), indent=1) + "\n"
 
 
 def write_release_record() -> None:
