@@ -7,19 +7,20 @@ passes writes rules.json. For the times, run it on an idle machine: `make rules`
 
 import argparse
 import json
-import os
 import re
 import statistics
 import sys
 from collections import Counter
+from functools import cache
 from pathlib import Path
-from unittest import mock
 
 import tokitai_verify as tv
-from tokitai_verify.cli.rule import rules_in
 from tokitai_verify.provers import lean_install
+from tokitai_verify.provers.discharge import Effort
+from tokitai_verify.provers.pool import empty_cache, spread
+from tokitai_verify.rulebook.files import rules_in
 from tokitai_verify.rulebook.language import GROUPS, REALS
-from tokitai_verify.storage import atomic_file, work_folder
+from tokitai_verify.storage import atomic_file
 
 FOLDER = Path(__file__).parent.parent / "obligations/rules"
 RECORD = Path(__file__).with_suffix(".json")
@@ -28,10 +29,22 @@ TIMEOUT = 60
 _RECORDED = (*GROUPS["integers"], REALS, *GROUPS["floats"])
 
 
+def files():
+    return [file for file in sorted(FOLDER.glob("*.py")) if file.stem != "vocabulary"]
+
+
+@cache
 def catalogue():
     """Each rule, by `family.name`."""
-    files = (file for file in sorted(FOLDER.glob("*.py")) if file.stem != "vocabulary")
-    return {f"{file.stem}.{rule.name}": rule for file in files for rule in rules_in(file)}
+    return {f"{file.stem}.{rule.name}": rule for file in files() for rule in rules_in(file)}
+
+
+def alone(name, effort):
+    """Rules that are judged together share proofs, which would hide what each one costs."""
+    with empty_cache():
+        verdict = tv.check_rule(catalogue()[name], timeout=effort.timeout)
+    print(f"{verdict.seconds:6.2f} s  {name}", file=sys.stderr, flush=True)
+    return verdict
 
 
 def fates(verdict):
@@ -91,24 +104,23 @@ def summary(rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a regular expression for the rules' names")
-    only, rows, faults = parser.parse_args().only, {}, 0
-    os.environ["PATH"] += f"{os.pathsep}{lean_install.ensure().parent}"
-    for name, rule in catalogue().items():
-        if re.search(only, name):
-            with work_folder() as cache, mock.patch.dict(os.environ, TOKITAI_CACHE=cache):
-                verdict = tv.check_rule(rule, timeout=TIMEOUT)
-            rows[name], problem = row(verdict), fault(name, verdict)
-            print(f"{verdict.seconds:6.2f} s  {name}", file=sys.stderr, flush=True)
-            if problem:
-                faults += 1
-                print(f"FAULT: {problem}\n{verdict}", file=sys.stderr, flush=True)
-    if not rows:
-        parser.error(f"no rule's name matches {only!r}")
+    parser.add_argument("--out", type=Path, help="write the record there, even that of a part")
+    parser.add_argument("--workers", type=int, help="by default, one for each core")
+    given, rows, faults = parser.parse_args(), {}, 0
+    if not (names := [name for name in catalogue() if re.search(given.only, name)]):
+        parser.error(f"no rule's name matches {given.only!r}")
+    lean_install.ensure()
+    verdicts = spread(alone, names, Effort(TIMEOUT, workers=given.workers))
+    for name, verdict in zip(names, verdicts, strict=True):
+        rows[name] = row(verdict)
+        if problem := fault(name, verdict):
+            faults += 1
+            print(f"FAULT: {problem}\n{verdict}", file=sys.stderr, flush=True)
     print(json.dumps(found := summary(rows), indent=1))
-    if not (only or faults):
+    if not faults and (given.out or not given.only):
         from benchmark import machine
 
-        with atomic_file(RECORD) as file:
+        with atomic_file(given.out or RECORD) as file:
             record = {"machine": machine(), **found, "rules": rows}
             file.write(json.dumps(record, indent=1).encode() + b"\n")
     return 1 if faults else 0

@@ -31,7 +31,7 @@ SIZES = [{"M": 7, "K": 19, "N": 70}, {"M": 2, "K": 0, "N": 3}]
 @pytest.fixture(autouse=True)
 def one_solver(monkeypatch):
     """Starting a second would take longer than these proofs do."""
-    monkeypatch.setattr(discharge, "_MAX_WORKERS", 1)
+    monkeypatch.setattr(discharge, "_USUAL_SOLVERS", 1)
 
 
 @cache

@@ -5,17 +5,23 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from tokitai_verify.checker.obligation import Obligation, Query
 from tokitai_verify.checker.statements import Statement, catalogue
-from tokitai_verify.errors import RefutedError, TokitaiError, UnprovedError
+from tokitai_verify.errors import InputError, RefutedError, TokitaiError, UnprovedError
 from tokitai_verify.ledger import RELEASE_RECORD, Entry
 from tokitai_verify.provers import finite, lean, lean_install, solver
 from tokitai_verify.storage import Shelf, code_digest, digest
 
 DEFAULT_TIMEOUT = 60.0
-_MAX_WORKERS = 8
+MAX_WORKERS = 256
+_USUAL_SOLVERS = 8
+"""One Python process cannot keep more of them busy."""
+
+
+def unreported(stage: str, done: int, total: int) -> None:
+    """Progress that nobody follows."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,17 @@ class Effort:
     """Whether to ignore what the cache holds."""
     installs: bool = True
     """Whether Lean may be installed if it is missing."""
-    progress: Callable[[str, int, int], None] = lambda stage, done, total: None
+    progress: Callable[[str, int, int], None] = unreported
+    workers: int | None = None
+    """The most provers to run at once on this machine. By default, one for each core."""
+    cluster: str | None = None
+    """The address of a Dask scheduler, whose workers then prove instead."""
+    transcript: dict[str, Obligation] | None = field(default=None, compare=False)
+    """If given, it gains each obligation that rests on z3's word, by digest."""
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and not 1 <= self.workers <= MAX_WORKERS:
+            raise InputError(f"workers must be from 1 to {MAX_WORKERS}, not {self.workers}")
 
 
 class Counterexample(RefutedError):
@@ -38,6 +54,9 @@ class Counterexample(RefutedError):
         self.obligation, self.values = obligation, values
         shown = ", ".join(f"{_readable(name)} = {value}" for name, value in sorted(values.items()))
         super().__init__(f"refuted: {_describe(obligation)}" + (f"\n  at {shown}" if shown else ""))
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Counterexample, (self.obligation, self.values)
 
 
 def _readable(name: str) -> str:
@@ -195,7 +214,8 @@ def discharge(obligations: Sequence[Obligation], effort: Effort) -> tuple[Entry,
     queue = [(n, o, o.statement) for n, o in enumerate(missing) if isinstance(o.statement, Query)]
     queue.reverse()
     wanted = {o.statement: o for o in missing if isinstance(o.statement, Statement)}
-    workers = [solver.Solver() for _ in range(min(cores(), _MAX_WORKERS, (len(queue) + 7) // 8))]
+    most = effort.workers or min(cores(), _USUAL_SOLVERS)
+    workers = [solver.Solver() for _ in range(min(most, (len(queue) + 7) // 8))]
     if missing:
         with ThreadPoolExecutor(len(workers) + 1) as threads:
             try:
@@ -215,4 +235,8 @@ def discharge(obligations: Sequence[Obligation], effort: Effort) -> tuple[Entry,
                     worker.close()
     if session.failures:
         raise session.failures[min(session.failures)]
+    if effort.transcript is not None:
+        for each in obligations:
+            if isinstance(each.statement, Query) and each.statement.theory != "finite":
+                effort.transcript.setdefault(each.digest, replace(each, kernel=None))
     return tuple(session.entries[obligation.digest] for obligation in obligations)

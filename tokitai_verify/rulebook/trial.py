@@ -43,7 +43,7 @@ class Provers:
     """z3, with a memory: domains and cases share many claims."""
 
     def __init__(self, effort: Effort) -> None:
-        self.effort = Effort(effort.timeout, installs=effort.installs)
+        self.effort = Effort(effort.timeout, installs=effort.installs, transcript=effort.transcript)
         self.oracle = Oracle(effort.timeout)
         self.ask: Callable[[Query], Answer] = cache(self.oracle.ask)
         self.attempt: Callable[[Claim], Attempt] = cache(lambda claim: attempt(claim, self.oracle))
