@@ -130,7 +130,7 @@ def test_other_exit_statuses(run, monkeypatch):
     Path("m.onnxtxt").write_text(MODEL.replace("M,", "4322,"))
     status, facts, _ = run("check m.onnxtxt --json")
     assert (status, facts["verdict"]) == (1, "refuted")
-    monkeypatch.setattr("tokitai_verify.cli.programs.proved", None)
+    monkeypatch.setattr("tokitai_verify.cli.work.programs.proved", None)
     status, facts, _ = run("check m.onnxtxt --json")
     assert (status, facts["verdict"]) == (4, "error")
 

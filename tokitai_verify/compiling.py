@@ -10,6 +10,7 @@ from typing import Any
 
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.checker.proposal import Rewrite
+from tokitai_verify.defaults import DEFAULT_TIMEOUT
 from tokitai_verify.errors import InputError, RefutedError, ToolchainError, UnprovedError
 from tokitai_verify.frontend.programs import model_of
 from tokitai_verify.graph.custom import Opaque
@@ -24,7 +25,7 @@ from tokitai_verify.producers.choices import DEFAULT, Policy
 from tokitai_verify.producers.cost import weights_named
 from tokitai_verify.producers.planner import propose
 from tokitai_verify.progress import bar_if_slow
-from tokitai_verify.provers.discharge import DEFAULT_TIMEOUT, Effort, cores
+from tokitai_verify.provers.discharge import Effort, cores
 from tokitai_verify.rulebook.firing import listed_rules, rewrites_by
 from tokitai_verify.rulebook.language import Rule
 from tokitai_verify.runtime.gpu.device import any_gpu

@@ -20,11 +20,12 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from tokitai_verify.algebra.arrays import as_array, in_domain
 from tokitai_verify.compiling import built, proved
+from tokitai_verify.defaults import DEFAULT_TIMEOUT
 from tokitai_verify.errors import InputError, ToolchainError
 from tokitai_verify.frontend.onnx.model import Source, parsed, read_onnx
 from tokitai_verify.frontend.onnx.values import Unknown, domain_of
 from tokitai_verify.plan import Options, Plan
-from tokitai_verify.provers.discharge import DEFAULT_TIMEOUT, Effort
+from tokitai_verify.provers.discharge import Effort
 from tokitai_verify.runtime.gpu.device import open_gpu
 
 __all__ = [

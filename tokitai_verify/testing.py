@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tokitai_verify.defaults import DEFAULT_TIMEOUT, RULE_TIMEOUT
 from tokitai_verify.equivalence.verdict import Equivalence, equiv
-from tokitai_verify.provers.discharge import DEFAULT_TIMEOUT
-from tokitai_verify.rulebook.checking import RULE_TIMEOUT, check_rule
+from tokitai_verify.rulebook.checking import check_rule
 from tokitai_verify.rulebook.language import Rule
 from tokitai_verify.rulebook.proof_files import open_goals
 from tokitai_verify.rulebook.verdicts import RuleVerdict

@@ -1,17 +1,55 @@
-"""The arguments that commands in several files share."""
+"""What the declarations of commands share: arguments, completions and examples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
 from tokitai_verify.errors import InputError
 
+Command = Callable[..., int]
+_Declared = TypeVar("_Declared", bound=Command)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Command lines that work in a clone, in order. A comment gives any status but 0."""
+
+    lines: tuple[str, ...]
+    slow: bool
+    """Only the thorough tests run them."""
+
+    def __str__(self) -> str:
+        # Typer leaves the lines of a paragraph alone if it starts with a backspace.
+        return "\n  tokitai-prove ".join(["\b\nExamples, in a clone:", *self.lines])
+
+
+EXAMPLES: dict[Command, Examples] = {}
+
+
+def examples(*lines: str, slow: bool = False) -> Callable[[_Declared], _Declared]:
+    def noted(command: _Declared) -> _Declared:
+        EXAMPLES[command] = Examples(lines, slow)
+        return command
+
+    return noted
+
+
+def one_of(*words: str) -> Callable[[], Sequence[str]]:
+    """What a shell offers. The library judges the value, as it does for a call from Python."""
+    return lambda: words
+
+
 _TARGETS = "cpu, cuda, hip, auto (a GPU if there is one), or reference (plain NumPy)."
-Target = Annotated[str, typer.Option(help=_TARGETS)]
+_targets = one_of("cpu", "cuda", "hip", "auto", "reference")
+Target = Annotated[str, typer.Option(help=_TARGETS, autocompletion=_targets)]
 OwnTarget = Annotated[
-    str | None, typer.Option(help=f"{_TARGETS} By default cpu, or a saved plan's own.")
+    str | None,
+    typer.Option(
+        help=f"{_TARGETS} By default cpu, or a saved plan's own.", autocompletion=_targets
+    ),
 ]
 Threads = Annotated[
     int | None, typer.Option(help="The most threads to use. By default, all cores.")
@@ -21,10 +59,26 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Program = Annotated[
     str, typer.Argument(help="A .onnx, .onnxtxt or .tkplan file, or file.py[:name].")
 ]
-Numerics = Annotated[str, typer.Option(help="real (rounding may differ) or exact (bit for bit).")]
-Mode = Annotated[str, typer.Option(help="fast, audited, checked, reference or research.")]
+Numerics = Annotated[
+    str,
+    typer.Option(
+        help="real (rounding may differ) or exact (bit for bit).",
+        autocompletion=one_of("real", "exact"),
+    ),
+]
+Mode = Annotated[
+    str,
+    typer.Option(
+        help="fast, audited, checked, reference or research.",
+        autocompletion=one_of("fast", "audited", "checked", "reference", "research"),
+    ),
+]
 Weighing = Annotated[
-    str, typer.Option(help="How the planner weighs costs: balanced, strict or permissive.")
+    str,
+    typer.Option(
+        help="How the planner weighs costs: balanced, strict or permissive.",
+        autocompletion=one_of("balanced", "strict", "permissive"),
+    ),
 ]
 Unproved = Annotated[
     bool, typer.Option("--allow-unproved", help="Take opaque ops, which are tested at best.")

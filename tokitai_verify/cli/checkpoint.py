@@ -5,11 +5,16 @@ from typing import Annotated
 
 import typer
 
-from tokitai_verify.cli.arguments import check_destination
+from tokitai_verify.cli.arguments import check_destination, examples
 from tokitai_verify.cli.console import Facts, Progress, report
 from tokitai_verify.errors import InputError
 
 
+@examples(
+    "train examples/arrays/rings.csv --label ring --steps 200",
+    "checkpoint rings.tkp1 --verify --export weights.safetensors",
+    slow=True,
+)
 def checkpoint(
     file: Annotated[Path, typer.Argument(help="A TKP1 checkpoint, ours or foreign.")],
     export: Annotated[

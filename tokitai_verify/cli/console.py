@@ -8,11 +8,13 @@ import traceback
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import asdict
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from tokitai_verify.errors import InputError, RefutedError, ToolchainError, UnprovedError
-from tokitai_verify.ledger import Ledger
 from tokitai_verify.progress import Bar, on_terminal
+
+if TYPE_CHECKING:
+    from tokitai_verify.ledger import Ledger
 
 FORMAT = 1
 _COUNTED = {
@@ -62,7 +64,7 @@ class Progress:
             self.bar.close()
 
 
-def ledger_facts(ledger: Ledger) -> Facts:
+def ledger_facts(ledger: "Ledger") -> Facts:
     counts = [{"kind": k, "prover": p, "count": n} for (k, p), n in ledger.counts().items()]
     return {
         "verdict": "proved" if ledger.entries and not ledger.unproved else "unknown",

@@ -1,103 +1,26 @@
 """`tokitai-prove equiv`."""
 
-import math
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from tokitai_verify.cli.arguments import Json, Numerics, Program, Timeout, check_destination
+from tokitai_verify.cli.arguments import (
+    Json,
+    Numerics,
+    Program,
+    Timeout,
+    check_destination,
+    examples,
+)
 from tokitai_verify.cli.console import Facts, Progress, report
-from tokitai_verify.equivalence.counterexample import Counterexample
-from tokitai_verify.equivalence.verdict import Equivalence, decided
-from tokitai_verify.errors import InputError
-from tokitai_verify.frontend.array_files import write_outputs
-from tokitai_verify.provers.discharge import DEFAULT_TIMEOUT, Effort
-from tokitai_verify.storage import atomic_file
-
-_STATUS = {"proved": 0, "refuted": 1, "unknown": 3}
+from tokitai_verify.defaults import DEFAULT_TIMEOUT
 
 
-def _number(text: str) -> int | float:
-    try:
-        return int(text)
-    except ValueError:
-        return float(text)
-
-
-def parsed_ranges(arguments: Sequence[str]) -> dict[str, Any]:
-    ranges: dict[str, Any] = {}
-    for argument in arguments:
-        label, _, text = argument.rpartition("=")
-        if label in ranges:
-            raise InputError(f"the range of {label!r} is given twice")
-        try:
-            low, high = (0, 0) if text == "finite" else map(_number, text.split(":"))
-        except ValueError:
-            label = ""
-        if not label:
-            raise InputError(f"a range is NAME=LOW:HIGH or NAME=finite, not {argument!r}")
-        ranges[label] = text if text == "finite" else (low, high)
-    return ranges
-
-
-def destinations(path: Path) -> list[Path]:
-    """For the input, each subgraph, and the subgraphs' inputs."""
-    return [path, *(path.with_suffix(end) for end in (".a.onnx", ".b.onnx", ".subgraphs.npz"))]
-
-
-def _write(found: Counterexample, path: Path) -> list[Path]:
-    paths = destinations(path)
-    write_outputs(path, found.inputs)
-    if found.subgraphs is None:
-        return [path]
-    for model, each in zip(found.subgraphs, paths[1:3], strict=True):
-        with atomic_file(each) as file:
-            file.write(model.SerializeToString())
-    write_outputs(paths[3], found.subgraph_inputs)
-    return paths
-
-
-def _for_json(number: Any) -> Any:
-    """JSON has no NaN or infinity, and its readers round long integers."""
-    return number if math.isfinite(number) and abs(number) <= 2**53 else str(number)
-
-
-def _counterexample(found: Counterexample) -> Facts:
-    names = ("reason", "output", "element", "count", "nodes", "sizes", "evidence", "origin")
-    return {name: getattr(found, name) for name in names} | {
-        "values": found.values and [*map(_for_json, found.values)],
-        "inputs": {label: f"{x.dtype}{list(x.shape)}" for label, x in found.inputs.items()},
-    }
-
-
-def facts_of(result: Equivalence, path: Path | None) -> Facts:
-    found, counts = result.counterexample, Counter((e.kind, e.prover) for e in result.entries)
-    written = [*map(str, _write(found, path))] if found and path else []
-    tested = ("cases", "skipped", "compared", "undefined", "undecided")
-    return {
-        "verdict": result.verdict,
-        "numerics": result.numerics,
-        "claim": result.claim,
-        "conditions": result.conditions,
-        "counterexample": found and _counterexample(found),
-        "proved": [{"first": piece.first, "second": piece.second} for piece in result.proved],
-        "open": [*map(asdict, result.open)],
-        "notes": result.notes,
-        "accepted": [*map(asdict, result.accepted)],
-        "worst_ulps": result.worst_ulps,
-        "testing": {name: getattr(result.testing, name) for name in tested},
-        "obligations": [{"kind": k, "prover": p, "count": n} for (k, p), n in counts.items()],
-        "trusted": result.trusted,
-        "written": written,
-        "status": _STATUS[result.verdict],
-        "said": str(result) + f"\n  {'written':<11}{', '.join(written)}" * bool(written),
-    }
-
-
+@examples(
+    "equiv examples/optimiser/before.onnxtxt examples/optimiser/right.onnxtxt",
+    "equiv examples/optimiser/before.onnxtxt examples/optimiser/wrong.onnxtxt  # exits 1",
+)
 def equiv(
     a: Program,
     b: Program,
@@ -118,6 +41,10 @@ def equiv(
     """Prove that B is defined and equal wherever A is, or find an input at which it is not."""
 
     def command(progress: Progress) -> Facts:
+        from tokitai_verify.cli.work.equiv import destinations, facts_of, parsed_ranges
+        from tokitai_verify.equivalence.verdict import decided
+        from tokitai_verify.provers.discharge import Effort
+
         check_destination(counterexample, [".npz"])
         for path in destinations(counterexample) if counterexample else ():
             check_destination(path, [".npz", ".onnx"], [Path(a), Path(b)])

@@ -1,8 +1,11 @@
-"""The list of commands, and the entry point."""
+"""The list of commands, and the entry point.
+
+So that `--help` and completion answer at once, no module of `cli/` imports the compiler at its top.
+A command imports what it needs when it runs, and a long one has its body in `cli/work/`.
+"""
 
 import sys
 from collections.abc import Sequence
-from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -19,20 +22,43 @@ from tokitai_verify.cli import (
     programs,
     rule,
 )
+from tokitai_verify.cli.arguments import EXAMPLES, Command
 from tokitai_verify.cli.console import refuse
 from tokitai_verify.errors import InputError
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (
-    *(programs.run, programs.check, planner.explain, planner.tune, kernel.kernel, programs.replay),
-    *(rule.rule, matrices.matmul, matrices.solve, matrices.det, matrices.rank, equiv.equiv),
-    *(experts.train, experts.infer, experts.serve, ops.ops, checkpoint.checkpoint, doctor.doctor),
-):
-    app.command()(_command)
+COMMANDS: tuple[Command, ...] = (
+    programs.run,
+    programs.check,
+    planner.explain,
+    planner.tune,
+    kernel.kernel,
+    programs.replay,
+    rule.rule,
+    matrices.matmul,
+    matrices.solve,
+    matrices.det,
+    matrices.rank,
+    equiv.equiv,
+    experts.train,
+    experts.infer,
+    experts.serve,
+    ops.ops,
+    checkpoint.checkpoint,
+    doctor.doctor,
+)
+
+# Typer loads pydantic, which takes longer than all the rest, for any value that is not a bool.
+_UNASKED = {"default_map": {"install_completion": False, "show_completion": False}}
+
+app = typer.Typer(pretty_exceptions_enable=False, rich_markup_mode=None, context_settings=_UNASKED)
+for _command in COMMANDS:
+    app.command(epilog=str(EXAMPLES[_command]))(_command)
 
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib import metadata
+
         print(metadata.version("tokitai-verify"))
         raise typer.Exit
 

@@ -1,7 +1,6 @@
 """`tokitai-prove run`, `check` and `replay`."""
 
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -19,36 +18,14 @@ from tokitai_verify.cli.arguments import (
     Unproved,
     Weighing,
     check_destination,
+    examples,
 )
 from tokitai_verify.cli.console import Facts, Progress, ledger_facts, report
-from tokitai_verify.compiling import built, proved, reopened
+from tokitai_verify.defaults import DEFAULT_TIMEOUT
 from tokitai_verify.errors import InputError
-from tokitai_verify.frontend.array_files import read_inputs, split_argument, write_outputs
-from tokitai_verify.plan import Options, Plan
-from tokitai_verify.producers.choices import Policy
-from tokitai_verify.producers.cost import weights_named
-from tokitai_verify.provers.discharge import DEFAULT_TIMEOUT, Effort
-from tokitai_verify.signatures import signing_key
 
 
-def planned(
-    program: str,
-    target: str | None,
-    settings: tuple[str, int | None, str],
-    weights: str,
-    timeout: float,
-    progress: Progress,
-    unproved: bool,
-    trust: Path | None = None,
-) -> Plan:
-    effort = Effort(timeout, progress=progress)
-    options = Options(
-        "cpu" if target is None else target, *settings, effort, Policy(weights_named(weights))
-    )
-    options = replace(options, allow_unproved=unproved)
-    return proved(program, options, keep_target=target is None, trust=trust)
-
-
+@examples("run examples/optimiser/before.onnxtxt --input x=examples/arrays/a.csv --output y.npz")
 def run(
     program: Program,
     inputs: Inputs = None,
@@ -69,37 +46,23 @@ def run(
     """Prove a program, then run it on arrays from files."""
 
     def command(progress: Progress) -> Facts:
+        from tokitai_verify.cli.work.programs import planned, ran
+
         check_destination(output, [".npz"])
         start = time.perf_counter()
         plan = planned(
             program, target, (numerics, threads, mode), weights, timeout, progress, unproved, trust
         )
-        files = [split_argument(argument, list(plan.inputs))[1] for argument in inputs or ()]
-        check_destination(output, [".npz"], files)
-        arrays = read_inputs(inputs or (), plan.inputs)
-        built(plan)
-        seconds = {"compile": time.perf_counter() - start}
-        research, start = list(plan.ledger.runs[-1:]), time.perf_counter()
-        results = plan.run(arrays)
-        record = (
-            plan.ledger.runs[-1] if plan.ledger.runs else {"seconds": time.perf_counter() - start}
-        )
-        if output:
-            write_outputs(output, results)
-        return (
-            ledger_facts(plan.ledger)
-            | dict(*research)
-            | {
-                "outputs": {name: f"{x.dtype}{list(x.shape)}" for name, x in results.items()},
-                "cross_check": record.get("cross_check"),
-                "written": output and str(output),
-                "seconds": seconds | {"run": record["seconds"]},
-            }
-        )
+        return ran(plan, inputs or (), output, start)
 
     return report(command, as_json)
 
 
+@examples(
+    "check examples/programs.py:layer",
+    "check examples/optimiser/before.onnxtxt --target cuda --emit sources",
+    slow=True,
+)
 def check(
     program: Program,
     plan: Annotated[Path | None, typer.Option(metavar="FILE.tkplan", help="Save the plan.")] = None,
@@ -119,6 +82,9 @@ def check(
     """Prove a program without running it."""
 
     def command(progress: Progress) -> Facts:
+        from tokitai_verify.cli.work.programs import kept, planned
+        from tokitai_verify.signatures import signing_key
+
         check_destination(plan, [".tkplan"])
         if sign and not plan:
             raise InputError("--sign needs --plan, the file to sign")
@@ -127,22 +93,12 @@ def check(
         found = planned(
             program, target, (numerics, threads, mode), weights, timeout, progress, unproved
         )
-        if mode == "research":
-            built(found)
-        if emit:
-            found._emit(emit)
-        if plan:
-            found.save(plan, sign=sign)
-        written = ", ".join(str(path) for path in (plan, emit) if path)
-        facts = ledger_facts(found.ledger) | dict(*found.ledger.runs[-1:])
-        return facts | {
-            "written": written or None,
-            "status": 0 if facts["verdict"] == "proved" else 3,
-        }
+        return kept(found, plan, emit, sign)
 
     return report(command, as_json)
 
 
+@examples("check examples/optimiser/before.onnxtxt --plan model.tkplan", "replay model.tkplan")
 def replay(
     plan: Annotated[Path, typer.Argument(metavar="FILE.tkplan")],
     timeout: Timeout = DEFAULT_TIMEOUT,
@@ -151,6 +107,10 @@ def replay(
     """Prove a saved plan again, with nothing taken from the cache."""
 
     def command(progress: Progress) -> Facts:
+        from tokitai_verify.compiling import reopened
+        from tokitai_verify.plan import Options
+        from tokitai_verify.provers.discharge import Effort
+
         effort = Effort(timeout, afresh=True, progress=progress)
         ledger = reopened(plan, Options(effort=effort), as_saved=True).ledger
         return ledger_facts(ledger) | {"status": 0 if ledger.entries else 3}

@@ -7,6 +7,7 @@ from typing import Any
 
 from tokitai_verify.algebra.types import MAX_SIZE
 from tokitai_verify.checker.claims import REAL_LAWS
+from tokitai_verify.defaults import DEFAULT_TIMEOUT
 from tokitai_verify.equivalence import matching
 from tokitai_verify.equivalence.counterexample import Counterexample
 from tokitai_verify.equivalence.outcome import Accepted, Outcome, Piece
@@ -17,7 +18,7 @@ from tokitai_verify.graph.graph import Model
 from tokitai_verify.ledger import Entry
 from tokitai_verify.plan import Options
 from tokitai_verify.progress import bar_if_slow
-from tokitai_verify.provers.discharge import DEFAULT_TIMEOUT, Effort
+from tokitai_verify.provers.discharge import Effort
 
 _LISTED = 8
 _CLAIMS = {

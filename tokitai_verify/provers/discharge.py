@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 
 from tokitai_verify.checker.obligation import Obligation, Query
 from tokitai_verify.checker.statements import Statement, catalogue
+from tokitai_verify.defaults import DEFAULT_TIMEOUT
 from tokitai_verify.errors import InputError, RefutedError, TokitaiError, UnprovedError
 from tokitai_verify.ledger import RELEASE_RECORD, Entry
 from tokitai_verify.provers import finite, lean, lean_install, solver
 from tokitai_verify.storage import Shelf, code_digest, digest
 
-DEFAULT_TIMEOUT = 60.0
 MAX_WORKERS = 256
 _USUAL_SOLVERS = 8
 """One Python process cannot keep more of them busy."""

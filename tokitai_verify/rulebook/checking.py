@@ -6,6 +6,7 @@ from contextlib import closing
 from numbers import Real
 from string import digits
 
+from tokitai_verify.defaults import RULE_TIMEOUT
 from tokitai_verify.errors import InputError, UnprovedError
 from tokitai_verify.provers import lean, lean_goals
 from tokitai_verify.provers.discharge import Effort
@@ -15,8 +16,6 @@ from tokitai_verify.rulebook.language import RING, Rule, domains_named
 from tokitai_verify.rulebook.proof_files import read_proofs
 from tokitai_verify.rulebook.trial import BY_HAND, Provers, Trial
 from tokitai_verify.rulebook.verdicts import INAPPLICABLE, Finding, RuleVerdict
-
-RULE_TIMEOUT = 10.0
 
 
 def _asking(prove: Callable[[list[str]], Faults], texts: Iterable[str | None]) -> Faults:
