@@ -48,7 +48,7 @@ COMMANDS: tuple[Command, ...] = (
 )
 
 # Typer loads pydantic, which takes longer than all the rest, for any value that is not a bool.
-_UNASKED = {"default_map": {"install_completion": False, "show_completion": False}}
+_UNASKED = {"default_map": dict.fromkeys(("help", "install_completion", "show_completion"), False)}
 
 app = typer.Typer(pretty_exceptions_enable=False, rich_markup_mode=None, context_settings=_UNASKED)
 for _command in COMMANDS:
