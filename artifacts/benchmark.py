@@ -1,12 +1,10 @@
 """Speed beside NumPy with OpenBLAS, in one process. Writes `artifacts/speed.json`.
 
-Run it on an idle machine: `make benchmark`.
+Run it on an idle machine: `make measure NAME=speed`.
 """
 
-import argparse
 import json
 import os
-import platform
 import statistics
 import subprocess
 import sys
@@ -14,7 +12,7 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
-from pathlib import Path
+from itertools import product
 from typing import Any
 
 # Either would keep OpenBLAS off its best kernel, and both are read when NumPy loads.
@@ -22,12 +20,13 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 
 import numpy as np  # noqa: E402
-from threadpoolctl import threadpool_info, threadpool_limits  # noqa: E402
+import results  # noqa: E402
+from results import machine  # noqa: E402
+from threadpoolctl import threadpool_limits  # noqa: E402
 
 import tokitai_verify as tv  # noqa: E402
 from tokitai_verify.provers import lean_install  # noqa: E402
-from tokitai_verify.runtime import pool, toolchain  # noqa: E402
-from tokitai_verify.source import isa  # noqa: E402
+from tokitai_verify.runtime import pool  # noqa: E402
 
 SHAPES = (
     (256, 256, 256),
@@ -102,12 +101,14 @@ def one_shape(plan: tv.Plan, shape: tuple[int, int, int], rounds: int) -> dict[s
     return race(lambda: plan.run(inputs), theirs, rounds)
 
 
-def products(jobs: list[str], rounds: int) -> list[dict[str, Any]]:
-    rows = []
-    for job, domain, threads in ((j, d, t) for j in jobs for d in (tv.f32, tv.f64) for t in (1, 2)):
+def products(rounds: int, quick: bool) -> list[dict[str, Any]]:
+    rows, jobs = [], [*product(("matmul", "matmul+bias+relu"), (tv.f32, tv.f64), (1, 2))]
+    chosen = (*SHAPES[:2], SHAPES[4]) if quick else SHAPES
+    print("NumPy's time over ours, at", *("x".join(map(str, shape)) for shape in chosen))
+    for job, domain, threads in jobs[:2] if quick else jobs:
         plan = compile_job(job, domain, threads)
         with threadpool_limits(threads):
-            shapes = {"x".join(map(str, s)): one_shape(plan, s, rounds) for s in SHAPES}
+            shapes = {"x".join(map(str, s)): one_shape(plan, s, rounds) for s in chosen}
         ratios = [shape["ratio"] for shape in shapes.values()]
         mean = round(statistics.geometric_mean(ratios), 3)
         rows.append(
@@ -167,38 +168,23 @@ def memory() -> dict[str, int]:
     return {"python_bytes": peak - result.nbytes, "packing_bytes_per_thread": packing}
 
 
-def machine() -> dict[str, Any]:
-    blas = next(library for library in threadpool_info() if library["user_api"] == "blas")
-    described = (
-        Path("/proc/cpuinfo").read_text().split("\n\n")[0] if sys.platform == "linux" else ""
-    )
-    cpu = dict(map(str.strip, line.split(":", 1)) for line in described.splitlines())
-    return {
-        "cpu": {key: cpu.get(key) for key in ("model name", "cpu family", "model")},
-        "cores": os.cpu_count(),
-        "isa": isa.chosen().name,
-        "compiler": toolchain.version(toolchain.compiler()),
-        "python": platform.python_version(),
-        "numpy": np.__version__,
-        "blas": {key: blas.get(key) for key in ("internal_api", "version", "architecture")},
-    }
+def headline(report: dict[str, Any]) -> dict[str, float]:
+    means = [row["geomean"] for row in report["products"] if row["job"] == "matmul"]
+    return {"matmul_least": min(means), "matmul_most": max(means)}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--output", type=Path, default=Path(__file__).with_name("speed.json"))
-    arguments = parser.parse_args()
+    arguments = results.parsed(results.parser(__doc__, "speed.json"))
+    rounds = 3 if arguments.quick else 7
     report = {
         "machine": machine(),
-        "compile": compile_times(arguments.rounds),
+        "compile": compile_times(1 if arguments.quick else 3),
         "overhead": overhead(),
         "memory": memory(),
     }
     print(json.dumps(report, indent=1))
-    print("NumPy's time over ours, at", ", ".join("x".join(map(str, shape)) for shape in SHAPES))
-    rows = products(["matmul", "matmul+bias+relu"], arguments.rounds)
-    arguments.output.write_text(json.dumps(report | {"products": rows}, indent=1) + "\n")
+    report["products"] = products(rounds, arguments.quick)
+    results.save(arguments.out, {"headline": headline(report)} | report)
 
 
 if __name__ == "__main__":

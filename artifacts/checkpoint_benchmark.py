@@ -1,13 +1,11 @@
 """A 1 GB checkpoint beside safetensors. Writes `artifacts/checkpoint.json`.
 
-Run it on an idle machine: `make checkpoints`. Ours always sums every byte, and always syncs. So
+Run it on an idle machine. Ours always sums every byte, and always syncs. So
 safetensors is timed both as it comes and with the same syncs of the file and its folder. Its NumPy
 loader copies every tensor out of the file, as ours does. Loads are timed from the page cache, and
 from the disk. Each save is to a new name.
 """
 
-import argparse
-import json
 import os
 import statistics
 import tempfile
@@ -17,19 +15,19 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import results
 import safetensors
-from benchmark import machine
 from safetensors.numpy import load_file, save_file
 
 import tokitai_verify as tv
 from tokitai_verify.training import AdamW, Parameter, System, Trainer
 
-LAYERS, WIDTH = 20, 2048
+LAYERS, WIDTH, ROUNDS = 20, 2048, 5
 
 
-def continuation() -> dict:
-    """Of AdamW on 84 million weights, with random bits in every array."""
-    system = System("layers", [Parameter((WIDTH, WIDTH)) for _ in range(LAYERS)], AdamW(0.1))
+def continuation(layers: int) -> dict:
+    """Of AdamW on square layers, with random bits in every array."""
+    system = System("layers", [Parameter((WIDTH, WIDTH)) for _ in range(layers)], AdamW(0.1))
     trainer = Trainer(system, lambda layers, _: layers[0].sum(), {"x": [0]}, target="reference")
     found, generator = trainer._continuation(), np.random.default_rng(0)
     for array in (*found["parameters"].values(), *found["learner_state"].values()):
@@ -63,17 +61,16 @@ def timed(call: Callable[..., object], *arguments: object) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser = results.parser(__doc__, "checkpoint.json")
     parser.add_argument("--folder", type=Path, default=Path(), help="on the disk to be measured")
-    parser.add_argument("--output", type=Path, default=Path(__file__).with_name("checkpoint.json"))
-    arguments, state, times = parser.parse_args(), continuation(), defaultdict(list)
+    arguments, times = results.parsed(parser), defaultdict(list)
+    state = continuation(1 if arguments.quick else LAYERS)
     tensors = {
         str(k): x for name in ("parameters", "learner_state") for k, x in state[name].items()
     }
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
         ours, theirs = Path(folder, "ours.tkp1"), Path(folder, "theirs.safetensors")
-        for _ in range(arguments.rounds):
+        for _ in range(1 if arguments.quick else ROUNDS):
             times["ours", "save"].append(timed(tv.save_checkpoint, ours, state))
             times["theirs", "save, unsynced"].append(unsynced := timed(save_file, tensors, theirs))
             times["theirs", "save"].append(unsynced + timed(sync, theirs))
@@ -92,8 +89,8 @@ def main() -> None:
         a, b = (statistics.median(times[who, job]) for who in ("ours", "theirs"))
         rows[job] = {"ours_seconds": a, "safetensors_seconds": b, "ours_over_safetensors": a / b}
         print(f"{job:<16} ours {a:.2f} s  safetensors {b:.2f} s  ratio {a / b:.2f}")
-    report = {"machine": machine(), "safetensors": safetensors.__version__, "bytes": size}
-    arguments.output.write_text(json.dumps(report | rows, indent=1) + "\n")
+    report = {"machine": results.machine(), "safetensors": safetensors.__version__, "bytes": size}
+    results.save(arguments.out, report | rows)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
 """What covers cost, beside the same work without them. Writes `artifacts/covers_speed.json`."""
 
-import argparse
-import json
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
+from itertools import islice
 from typing import Any
 
 import benchmark  # first, for it frees OpenBLAS to choose its kernel
 import numpy as np
+import results
 
 import tokitai_verify as tv
 
@@ -54,19 +53,13 @@ def jobs() -> Iterator[Job]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument(
-        "--output", type=Path, default=Path(__file__).with_name("covers_speed.json")
-    )
-    arguments, rows = parser.parse_args(), []
-    for name, ours, peer, theirs in jobs():
-        found = benchmark.race(ours, theirs, arguments.rounds)
+    arguments, rows = results.parsed(results.parser(__doc__, "covers_speed.json")), []
+    for name, ours, peer, theirs in islice(jobs(), 1 if arguments.quick else None):
+        found = benchmark.race(ours, theirs, 2 if arguments.quick else 5)
         found["peer_ms"] = found.pop("numpy_ms")
         rows.append({"job": name, "peer": peer, **found})
         print(rows[-1])
-    report = {"machine": benchmark.machine(), "threads": 1, "rows": rows}
-    arguments.output.write_text(json.dumps(report, indent=1) + "\n")
+    results.save(arguments.out, {"machine": results.machine(), "threads": 1, "rows": rows})
 
 
 if __name__ == "__main__":

@@ -4,17 +4,19 @@ A function of one f32 is tried on all 2^32 operands: the text that the printer e
 in double precision. One run of operands in 16 also goes through the narrower spellings, which must
 give the same bits. The other functions are sampled against Arb.
 
-    python artifacts/elementary.py [NAME ...]      all of them take about five minutes
+    python artifacts/elementary.py [--only NAME ... --out FILE]
 """
 
 import ctypes
-import json
 import math
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 
 import numpy as np
+import results
 from flint import arb, ctx
 
 from tokitai_verify.algebra.elementary import ULPS
@@ -27,8 +29,9 @@ from tokitai_verify.source.instructions import Instruction
 from tokitai_verify.source.printer import compiler_options, heading
 from tokitai_verify.storage import digest
 
-RECORD = Path(__file__).with_name("elementary.json")
+RECORD = results.FOLDER / "elementary.json"
 SAMPLES = 200_000
+QUICK_STRIDE = 1021
 LANES = (16, 8, 4)
 """With AVX-512 these get its own spelling, that of AVX2, and the portable one."""
 MIRROR = {"cos": 1} | dict.fromkeys(("erf", "tanh", "sin", "tan", "asin", "atan"), -1)
@@ -216,22 +219,37 @@ def passes(name: str, type: str, found: dict) -> bool:
     return found["ulps"] <= ULPS[name, type] and not found.get("unlike")
 
 
-def main(names: list[str]) -> int:
-    record, failed = json.loads(RECORD.read_text()) if RECORD.exists() else {}, False
-    for name, type in ULPS:
-        key, current = f"{name} {type}", stamp(name, type)
-        if name in names or not names:
-            whole = is_swept(name, type)
-            found = swept(built([name]), name) if whole else sampled(name, type, SAMPLES)
-            record[key] = found | {"ulps": np.ceil(found["ulps"] * 1000) / 1000, "digest": current}
-            rows = (f" {json.dumps(key)}: {json.dumps(record[key])}" for key in sorted(record))
-            RECORD.write_text("{\n" + ",\n".join(rows) + "\n}\n")
-            print(key, found, flush=True)
-        if key in record and not passes(name, type, record[key]):
-            print(f"{key} exceeds {ULPS[name, type]} ulp, or its spellings differ", flush=True)
-            failed = True
-    return failed
+def tried(name: str, type: str, stride: int) -> dict:
+    whole = is_swept(name, type)
+    found = swept(built([name]), name, stride) if whole else sampled(name, type, SAMPLES // stride)
+    print(name, type, found, flush=True)
+    ulps = np.ceil(found["ulps"] * 1000) / 1000
+    return found | {"ulps": ulps, "bound": ULPS[name, type], "digest": stamp(name, type)}
+
+
+def headline(functions: dict) -> dict[str, int]:
+    return {
+        "functions": len(functions),
+        "swept": sum(found["tried"] == 2**32 for found in functions.values()),
+        "misses": sum(not passes(*key.split(), found) for key, found in functions.items()),
+    }
+
+
+def main() -> int:
+    parser = results.parser(__doc__, RECORD.name)
+    parser.add_argument("--only", nargs="+", choices=sorted({name for name, _ in ULPS}))
+    arguments = results.parsed(parser, "only")
+    chosen = [key for key in ULPS if not arguments.only or key[0] in arguments.only]
+    one = partial(tried, stride=QUICK_STRIDE if arguments.quick else 1)
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        found = pool.map(one, *zip(*chosen, strict=True))
+        functions = dict(zip(map(" ".join, chosen), found, strict=True))
+    report = {"headline": headline(functions), "machine": results.machine(), "functions": functions}
+    results.save(arguments.out, report)
+    for key in (key for key, each in functions.items() if not passes(*key.split(), each)):
+        print(f"{key} exceeds {functions[key]['bound']} ulp, or its spellings differ")
+    return 1 if report["headline"]["misses"] else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

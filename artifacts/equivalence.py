@@ -1,11 +1,10 @@
 """`equiv` on reported miscompiles, on optimised networks and on their mutants: `make equivalence`.
 
-It takes the folder that `networks_export.py` and `equivalence_models.py` fill, and writes
+It fetches the models that `TOKITAI_MODELS` lacks, has each optimiser work on them, and writes
 `artifacts/equivalence.json`. It fails if what is wrong is proved, or a right rewrite is refuted.
 Run it on an idle machine.
 """
 
-import argparse
 import json
 import os
 import subprocess
@@ -13,16 +12,17 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from importlib import metadata
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import benchmark
-from equivalence_models import MODELS, OPTIMISERS, optimised
+import benchmark  # noqa: F401 (it clears what would slow NumPy)
+import results
+from equivalence_models import MODELS, OPTIMISERS, optimise, optimised
 from equivalence_mutants import Change, mutants
+from models import fetched
 
 from tokitai_verify.provers import lean_install
 
@@ -91,19 +91,19 @@ def rewrite(case: Path, side: str) -> Row:
     return shown(f"{case.name} {side}", {key: row[key] for key in ("verdict", "seconds")})
 
 
-def rewrites() -> Row:
-    cases = sorted(path.parent for path in REWRITES.glob("*/case.json"))
+def rewrites(count: int | None) -> Row:
+    cases = sorted(path.parent for path in REWRITES.glob("*/case.json"))[:count]
     if not cases:
         sys.exit(f"there are no cases in {REWRITES}")
     return {case.name: {side: rewrite(case, side) for side in ("right", "wrong")} for case in cases}
 
 
-def networks(folder: Path) -> Row:
+def networks(folder: Path, models: Sequence[str], optimisers: Sequence[str]) -> Row:
     def row(model: str, name: str) -> Row:
         found = compared(model, folder / f"{model}.onnx", optimised(folder, model, name))
         return shown(f"{model} {name}", found)
 
-    return {model: {name: row(model, name) for name in OPTIMISERS} for model in MODELS}
+    return {model: {name: row(model, name) for name in optimisers} for model in models}
 
 
 def is_named(change: Change, named: Sequence[str | None] | None) -> bool:
@@ -113,11 +113,13 @@ def is_named(change: Change, named: Sequence[str | None] | None) -> bool:
     return in_b or (bool(change.dropped) and a.endswith(f" node {change.dropped!r}"))
 
 
-def mutations(folder: Path, count: int, seed: int) -> Row:
+def mutations(
+    folder: Path, models: Sequence[str], optimisers: Sequence[str], count: int, seed: int
+) -> Row:
     """Each mutant, of a network or of an optimised form of it, is compared with the network."""
     families: dict[str, list[Path]] = {}
-    for model in MODELS:
-        forms = [optimised(folder, model, name) for name in OPTIMISERS if name not in UNMUTATED]
+    for model in models:
+        forms = [optimised(folder, model, name) for name in optimisers if name not in UNMUTATED]
         plain = [folder / f"{model}.onnx"] * (len(forms) // 2)
         families.setdefault(model.split("_")[0], []).extend(plain + forms)
     rows = []
@@ -140,33 +142,46 @@ def mutations(folder: Path, count: int, seed: int) -> Row:
 
 def faults(report: Row) -> list[str]:
     never = {"right": "refuted", "wrong": "proved"}
-    cases = report.get("rewrites", {}).items()
+    cases = report["rewrites"].items()
     found = [
         f"{name} {side}" for name, c in cases for side in c if c[side]["verdict"] == never[side]
     ]
-    rows = report.get("mutations", {}).get("mutants", ())
+    rows = report["mutations"]["mutants"]
     return found + [row["change"] for row in rows if row["verdict"] == "proved"]
 
 
+def headline(report: Row) -> Row:
+    mutated, cases = report["mutations"], report["rewrites"].values()
+    verdicts = Counter(mutated["verdicts"])
+    return {
+        "minilm_seconds": report["networks"]["minilm"]["ort_extended"]["seconds"],
+        "minilm_proved": int(report["networks"]["minilm"]["ort_extended"]["verdict"] == "proved"),
+        "mutants": verdicts.total(),
+        "mutants_refuted": verdicts["refuted"],
+        "mutants_at_the_right_node": mutated["at_the_right_node"],
+        "mutants_proved": verdicts["proved"],
+        "wrong_rewrites_refuted": sum(case["wrong"]["verdict"] == "refuted" for case in cases),
+        "right_rewrites_proved": sum(case["right"]["verdict"] == "proved" for case in cases),
+    }
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser = results.parser(__doc__, "equivalence.json")
     parser.add_argument("--mutants", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
-    names = ("rewrites", "networks", "mutations")
-    parser.add_argument("--only", nargs="+", choices=names, help="parts; the others are kept")
-    arguments, output = parser.parse_args(), Path(__file__).with_name("equivalence.json")
-    parts: dict[str, Callable[[], Row]] = {
-        "rewrites": rewrites,
-        "networks": partial(networks, arguments.folder),
-        "mutations": partial(mutations, arguments.folder, arguments.mutants, arguments.seed),
-    }
-    report = json.loads(output.read_text()) if arguments.only and output.exists() else {}
+    arguments, folder = results.parsed(parser), results.MODELS
+    chosen = (MODELS[:1], ["ort_extended"]) if arguments.quick else (MODELS, [*OPTIMISERS])
+    fetched(*{model.split("_")[0] for model in chosen[0]})
+    optimise(folder, *chosen)
     peers = ("onnxruntime", "onnxsim", "onnxscript", "z3-solver")
-    report["machine"] = benchmark.machine() | {name: metadata.version(name) for name in peers}
-    for name in arguments.only or names:
-        report[name] = parts[name]()
-        output.write_text(json.dumps(report, indent=1) + "\n")
+    count = 2 if arguments.quick else arguments.mutants
+    report = {
+        "machine": results.machine() | {name: metadata.version(name) for name in peers},
+        "rewrites": rewrites(1 if arguments.quick else None),
+        "networks": networks(folder, *chosen),
+        "mutations": mutations(folder, *chosen, count, arguments.seed),
+    }
+    results.save(arguments.out, {"headline": headline(report)} | report)
     if wrong := faults(report):
         sys.exit(f"wrong verdicts: {'; '.join(wrong)}")
 

@@ -1,12 +1,7 @@
-"""What other people's optimisers make of the networks: `equivalence_models.py FOLDER`.
+"""What other people's optimisers make of the networks, as `optimised/MODEL.OPTIMISER.onnx`."""
 
-It takes the folder that `networks_export.py` fills, and writes `optimised/MODEL.OPTIMISER.onnx`
-there. It needs onnxruntime, onnxsim and onnxscript.
-"""
-
-import argparse
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -66,18 +61,11 @@ def census(path: Path) -> str:
     return f"{path.name}: {counts.total()} nodes: {listed}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
-    for model in MODELS:
+def optimise(folder: Path, models: Sequence[str], optimisers: Sequence[str]) -> None:
+    for model in models:
         print(census(source := folder / f"{model}.onnx"), flush=True)
-        for name, optimise in OPTIMISERS.items():
+        for name in optimisers:
             target = optimised(folder, model, name)
             target.parent.mkdir(exist_ok=True)
-            optimise(source, target)
+            OPTIMISERS[name](source, target)
             print(census(target), flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,18 +1,20 @@
 """Seeded pairs of programs, some equal and some subtly not, for both the prover and the corpus.
 
 No pair may be both proved and seen to differ, and none that is made of true steps may be refuted.
-
-    python artifacts/equivalence_pairs.py [COUNT [FIRST_SEED]]
+It writes `artifacts/pairs.json`.
 """
 
 import random
 import sys
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing import get_context
 from typing import Any
 
 import numpy as np
+import results
 
 import tokitai_verify as tv
 from tokitai_verify.equivalence.matching import prove
@@ -227,35 +229,44 @@ def judged(made: Generated, timeout: float, seeds: int = 1) -> tuple[bool, tv.Di
     return outcome.proved, tester.result
 
 
-def main(count: int = 600, first: int = 0) -> int:
-    counts, faults = Counter[tuple[str, str]](), 0
-    for seed in range(first, first + count):
-        proved, tested = judged(made := generated(seed), timeout=3, seeds=2)
-        verdict = "proved" if proved else "unknown" if tested else "refuted"
-        counts["true" if made.is_true else "faulty", verdict] += 1
-        wrong = not tested and (proved or made.is_true)
-        faults += wrong
-        if wrong or verdict != ("proved" if made.is_true else "refuted"):
-            print(
-                seed,
-                "WRONG" * wrong or verdict,
-                made.is_true,
-                made,
-                f"\n{tested}" * wrong,
-                flush=True,
-            )
-    for seed in range(first, first + count):
-        made = long_chain(seed)
-        tester = Tester(paired(made.program(False), made.program(True)), seed)
-        tester.test()
-        counts["chain", tester.result.verdict] += 1
-        if tester.found:
-            faults += 1
-            print(seed, "WRONG", made, f"\n{tester.result}", flush=True)
-    for (kind, verdict), n in sorted(counts.items()):
-        print(f"{kind:<8}{verdict:<9}{n}")
-    return 1 if faults else 0
+def one_pair(seed: int) -> tuple[str, str, bool]:
+    """Its kind, its verdict, and whether that is wrong."""
+    proved, tested = judged(made := generated(seed), timeout=3, seeds=2)
+    verdict = "proved" if proved else "unknown" if tested else "refuted"
+    wrong = not tested and (proved or made.is_true)
+    if wrong or verdict != ("proved" if made.is_true else "refuted"):
+        print(
+            seed, "WRONG" * wrong or verdict, made.is_true, made, f"\n{tested}" * wrong, flush=True
+        )
+    return "true" if made.is_true else "faulty", verdict, wrong
+
+
+def one_chain(seed: int) -> tuple[str, str, bool]:
+    made = long_chain(seed)
+    tester = Tester(paired(made.program(False), made.program(True)), seed)
+    tester.test()
+    if tester.found:
+        print(seed, "WRONG", made, f"\n{tester.result}", flush=True)
+    return "chain", tester.result.verdict, bool(tester.found)
+
+
+def main() -> int:
+    parser = results.parser(__doc__, "pairs.json")
+    parser.add_argument("--count", type=int, default=600)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    arguments = results.parsed(parser, "count", "first")
+    seeds = range(arguments.first, arguments.first + (12 if arguments.quick else arguments.count))
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        rows = [*pool.map(one_pair, seeds), *pool.map(one_chain, seeds)]
+    verdicts = {kind: Counter[str]() for kind in ("true", "faulty", "chain")}
+    for kind, verdict, _ in rows:
+        verdicts[kind][verdict] += 1
+    headline = {"pairs": len(seeds), "wrong": sum(wrong for *_, wrong in rows)}
+    report = {"headline": headline, "machine": results.machine(), "verdicts": verdicts}
+    print(verdicts)
+    results.save(arguments.out, report)
+    return 1 if headline["wrong"] else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main())

@@ -1,27 +1,26 @@
 """Exact arithmetic beside the fastest peers, in one process. Writes `artifacts/exact_speed.json`.
 
-Run it on an idle machine: `make benchmark`. It installs FFLAS-FFPACK and M4RIE from conda-forge,
-and needs a C++ compiler. The int8 row needs PyTorch.
+Run it on an idle machine. It installs FFLAS-FFPACK and M4RIE from conda-forge, and needs a C++
+compiler and PyTorch. The quick form needs none of those, and races python-flint alone.
 """
 
-import argparse
 import asyncio
 import ctypes
-import json
 import os
 import statistics
 import subprocess
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
-from importlib import metadata, util
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import benchmark  # first, for it frees OpenBLAS to choose its kernel
+import benchmark  # noqa: F401 (first, for it frees OpenBLAS to choose its kernel)
 import flint
 import numpy as np
 import rattler
+import results
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import tokitai_verify as tv
@@ -43,6 +42,8 @@ MODULI = {
     "GF(2^64-2^32+1)": 2**64 - 2**32 + 1,
     "Zp(5, 20)": 5**20,
 }
+QUICK_MODULI = ("GF(2^31-1)", "Zp(5, 20)")
+QUICK_VALUATIONS = ("uniform", "graded by the inner index", "blocks of 256, valuation 10")
 Timed = Callable[[], float]
 random = np.random.default_rng(0)
 
@@ -145,9 +146,11 @@ def peak(a: np.ndarray, b: np.ndarray, domain: tv.Domain) -> float:
 
 
 def jobs(
-    peers: ctypes.CDLL,
+    peers: ctypes.CDLL | None,
 ) -> Iterator[tuple[str, np.ndarray, np.ndarray, tv.Domain, dict[str, Timed]]]:
-    for name, n in MODULI.items():
+    """Without `peers`, those of the quick form."""
+    for name in MODULI if peers else QUICK_MODULI:
+        n = MODULI[name]
         a, b, domain = (
             residues(n, N, N),
             residues(n, N, N),
@@ -158,23 +161,24 @@ def jobs(
             *map(int, (left * right).entries())
         ]
         others = {"python-flint": timed(lambda left=left, right=right: left * right)}
-        if n < 2**26:
+        if peers and n < 2**26:
             others["FFLAS-FFPACK"] = lambda n=n: peers.fflas_product(n, N)
-        yield name, a, b, domain, others | without_vnni(a, b, domain)
+        yield name, a, b, domain, others | (without_vnni(a, b, domain) if peers else {})
+    if not peers:
+        return
     a, b = residues(256, N, N), residues(256, N, N)
     others = {"M4RIE": lambda: peers.m4rie_product(0x11D, N)}
     yield "GF(2^8)", a, b, tv.GF(256), others | without_vnni(a, b, tv.GF(256))
-    if util.find_spec("torch"):
-        import torch
+    import torch
 
-        torch.set_num_threads(1)
-        a, b = a.view(np.int8), b.view(np.int8)
-        x, y = torch.from_numpy(a), torch.from_numpy(b)
-        assert np.array_equal(tv.matmul(a, b, domain=tv.i32), torch._int_mm(x, y))
-        yield "int8", a, b, tv.i32, {"torch._int_mm": timed(lambda: torch._int_mm(x, y))}
+    torch.set_num_threads(1)
+    a, b = a.view(np.int8), b.view(np.int8)
+    x, y = torch.from_numpy(a), torch.from_numpy(b)
+    assert np.array_equal(tv.matmul(a, b, domain=tv.i32), torch._int_mm(x, y))
+    yield "int8", a, b, tv.i32, {"torch._int_mm": timed(lambda: torch._int_mm(x, y))}
 
 
-def products(peers: ctypes.CDLL, rounds: int) -> dict[str, Any]:
+def products(peers: ctypes.CDLL | None, rounds: int) -> dict[str, Any]:
     return {
         name: race(name, ours(a, b, domain) | others, rounds)
         | {"peak_over_operands": peak(a, b, domain)}
@@ -242,9 +246,11 @@ def distributions() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         yield f"blocks of {size}, zero", *blocks(size, 0.56, 20)
 
 
-def sparsity(rounds: int) -> dict[str, Any]:
+def sparsity(rounds: int, quick: bool) -> dict[str, Any]:
     options, found = {"domain": tv.Zp(5, 20), "threads": 1}, {}
     for name, *valuations in distributions():
+        if quick and name not in QUICK_VALUATIONS:
+            continue
         scales = (5 ** np.minimum(v, 20).astype(np.uint64) for v in valuations)
         a, b = (residues(5**20, N, N) % (5**20 // scale) * scale for scale in scales)
         product, _ = tv.valuation_sparse_matmul(a, b, **options)
@@ -261,27 +267,32 @@ def sparsity(rounds: int) -> dict[str, Any]:
     return found
 
 
+def headline(report: dict[str, Any]) -> dict[str, float]:
+    """A product is set against its fastest peer."""
+    names = {"GF(251)": "gf251", "GF(2^31-1)": "mersenne31", "Zp(5, 20)": "zp"}
+    peers = ("python-flint", "FFLAS-FFPACK")
+    gains = {name: row["dense"]["ratio"] for name, row in report["sparsity"].items()}
+    return {
+        names[name]: min(row[peer]["ratio"] for peer in peers if peer in row)
+        for name, row in report["products"].items()
+        if name in names
+    } | {"sparsity_best": max(gains.values()), "sparsity_dense": gains["uniform"]}
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--output", type=Path, default=Path(__file__).with_name("exact_speed.json"))
-    arguments = parser.parse_args()
-    report = {"machine": benchmark.machine()}
-    peers, versions = native_peers()
-    versions |= {
-        name: metadata.version(name)
-        for name in ("python-flint", *["torch"] * bool(util.find_spec("torch")))
-    }
+    arguments = results.parsed(results.parser(__doc__, "exact_speed.json"))
+    quick, report = arguments.quick, {"machine": results.machine()}
+    peers, versions = (None, {}) if quick else native_peers()
+    packages, rounds = (("python-flint",), 3) if quick else (("python-flint", "torch"), 5)
+    versions |= {name: metadata.version(name) for name in packages}
     kernels = {each["architecture"] for each in threadpool_info() if each["user_api"] == "blas"}
     report["peers"] = versions | {"openblas kernel": ", ".join(sorted(kernels))}
     with threadpool_limits(1):
-        report["products"] = products(peers, arguments.rounds)
-    report["strassen"] = strassen(3 * arguments.rounds)
-    report |= {
-        "elimination": elimination(arguments.rounds),
-        "sparsity": sparsity(2 * arguments.rounds),
-    }
-    arguments.output.write_text(json.dumps(report, indent=1) + "\n")
+        report["products"] = products(peers, rounds)
+    if not quick:
+        report |= {"strassen": strassen(3 * rounds), "elimination": elimination(rounds)}
+    report["sparsity"] = sparsity(2 * rounds, quick)
+    results.save(arguments.out, {"headline": headline(report)} | report)
 
 
 if __name__ == "__main__":

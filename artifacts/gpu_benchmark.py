@@ -3,22 +3,19 @@
 `make gpu`, or this file in any environment that has Tokitai, pytest, hypothesis and PyTorch.
 """
 
-import argparse
-import json
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
+import results
 import torch
 
 import tokitai_verify as tv
 from tokitai_verify.runtime.gpu.device import any_gpu
 
-ROOT = Path(__file__).parent.parent
 TURN_SECONDS = 0.2
 
 
@@ -61,7 +58,7 @@ def jobs(size: int, place: str) -> Any:
 
 def measured(size: int, rounds: int, place: str, wait: Callable[[], None]) -> dict[str, Any]:
     torch.backends.cuda.matmul.allow_tf32 = False
-    gpu, results = any_gpu(), {}
+    gpu, rows = any_gpu(), {}
     for name, aim, domain, a, b, peer in jobs(size, place):
 
         def ours(a: Any = a, b: Any = b, domain: Any = domain) -> Any:
@@ -77,27 +74,28 @@ def measured(size: int, rounds: int, place: str, wait: Callable[[], None]) -> di
         pairs = [(turn(ours, wait), turn(theirs, wait)) for _ in range(rounds)]
         mine, other = (statistics.median(side) for side in zip(*pairs, strict=True))
         ratio = statistics.median(theirs / ours for ours, theirs in pairs)
-        results[name] = {"seconds": mine, "peer_seconds": other, "ratio": ratio, "aim": aim}
+        rows[name] = {"seconds": mine, "peer_seconds": other, "ratio": ratio, "aim": aim}
         print(f"{name:<16}{mine * 1e3:8.3f} ms{other * 1e3:8.3f} ms{ratio:6.2f} (aim {aim})")
-    return {"device": gpu.identity, "torch": torch.__version__, "size": size, "jobs": results}
+    return {"device": gpu.identity, "torch": torch.__version__, "size": size, "jobs": rows}
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = results.parser(__doc__, "gpu_speed.json")
     parser.add_argument("--size", type=int, default=4096)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-tests", action="store_true")
-    parser.add_argument("--output", type=Path, default=ROOT / "artifacts/gpu_speed.json")
-    arguments = parser.parse_args()
+    arguments = results.parsed(parser)
     try:
         target = any_gpu().device.name
     except tv.ToolchainError as error:
         raise SystemExit(str(error)) from None
     tests = [sys.executable, "-m", "pytest", "-q", "tests/test_gpu.py", f"--hardware={target}"]
-    if not arguments.no_tests and (status := subprocess.call(tests, cwd=ROOT)):
+    if not (arguments.no_tests or arguments.quick) and (
+        status := subprocess.call(tests, cwd=results.ROOT)
+    ):
         return status
     report = measured(arguments.size, arguments.rounds, "cuda", torch.cuda.synchronize)
-    arguments.output.write_text(json.dumps(report, indent=1) + "\n")
+    results.save(arguments.out, report)
     return 0
 
 

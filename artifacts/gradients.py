@@ -1,18 +1,19 @@
 """The derivatives of every differentiable op and function, beside PyTorch's.
 
-    python artifacts/gradients.py [NAME ...]
+    python artifacts/gradients.py [--only NAME ... --out FILE]
 
 It needs torch. Each vjp and jvp runs through kernels that are proved for symbolic sizes. The second
-derivatives, and the vjp under vmap, have their rules proved and run on the reference. With no
-names it writes gradients.json, and the values of PyTorch's that the tests compare with.
+derivatives, and the vjp under vmap, have their rules proved and run on the reference. A whole
+run writes gradients.json, and the values of PyTorch's that the tests compare with.
 """
 
 import inspect
-import json
 import sys
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
+import results
 import torch
 
 import tokitai_verify as tv
@@ -24,9 +25,8 @@ from tokitai_verify.graph.pointwise import FUNCTIONS
 from tokitai_verify.provers.discharge import Effort
 from tokitai_verify.rule_evidence import proofs_for
 
-ROOT = Path(__file__).parent.parent
-sys.path.insert(0, str(ROOT / "tests"))
-import gradient_cases as cases  # noqa: E402
+sys.path.insert(0, str(results.ROOT / "tests"))
+import gradient_cases as cases
 
 DISCRETE = {"arange", "isnan", "quantize"}
 """The functions of the library whose results do not vary with a float."""
@@ -103,21 +103,30 @@ def missing():
     return sorted((wanted - seen) | (unused - DISCRETE))
 
 
-def main(names):
-    rows, values = {}, {}
-    for name in names or cases.CASES | cases.EDGES:
-        rows[name], theirs = compared(name)
-        values[name] = cases.flattened(theirs)
-        print(name, rows[name], flush=True)
+def headline(report):
+    rows = report["cases"].values()
+    return {"cases": len(rows), "differ": sum(not row["agrees"] for row in rows)}
+
+
+def main():
+    parser = results.parser(__doc__, "gradients.json")
+    parser.add_argument("--only", nargs="+", choices=cases.CASES | cases.EDGES, metavar="NAME")
+    arguments, rows, values = results.parsed(parser, "only"), {}, {}
+    names = arguments.only or [*cases.CASES, *cases.EDGES][:: 40 if arguments.quick else 1]
+    with results.unoptimised(), ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        for name, (row, theirs) in zip(names, pool.map(compared, names), strict=True):
+            rows[name], values[name] = row, cases.flattened(theirs)
+            print(name, row, flush=True)
     lacking, wrong = missing(), [name for name, row in rows.items() if not row["agrees"]]
     if lacking or wrong:
         sys.exit(f"these have no case: {lacking}; these differ from PyTorch: {wrong}")
-    if not names:
-        method = "the largest |ours - PyTorch's| / max(|PyTorch's|, 1)"
-        result = {"torch": torch.__version__, "figures": method, "cases": rows}
-        (ROOT / "artifacts/gradients.json").write_text(json.dumps(result, indent=1) + "\n")
-        np.savez_compressed(ROOT / "tests/data/gradients.npz", **values)
+    method = "the largest |ours - PyTorch's| / max(|PyTorch's|, 1)"
+    report = {"machine": results.machine(), "torch": torch.__version__, "figures": method}
+    report["cases"] = rows
+    results.save(arguments.out, {"headline": headline(report)} | report)
+    if arguments.out == arguments.committed:
+        np.savez_compressed(results.ROOT / "tests/data/gradients.npz", **values)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -5,8 +5,6 @@ checkpoint must have the bytes of an unbroken run's. A kill counts as during a s
 temporary behind.
 """
 
-import argparse
-import json
 import random
 import signal
 import subprocess
@@ -16,13 +14,13 @@ import time
 from pathlib import Path
 
 import numpy as np
-from benchmark import machine
+import results
 from sklearn.datasets import load_digits
 
 import tokitai_verify as tv
 
 MAIN = "import sys; from tokitai_verify.cli.main import main; sys.exit(main())"
-SAVE_EVERY, STEPS_AFTER = 3, 50
+SAVE_EVERY, STEPS_AFTER, KILLS, MOST_KILLS = 3, 50, 20, 100
 
 
 def started(data: Path, checkpoint: Path, steps: int, save_every: int) -> subprocess.Popen:
@@ -51,16 +49,24 @@ def kill_once(data: Path, checkpoint: Path, delay: float) -> dict[str, int]:
     return {"saved_step": step, "during_a_save": bool(left - old), "temporaries": len(left)}
 
 
+def enough(kills: list[dict[str, int]]) -> bool:
+    """A run shows little until one kill has fallen during a save, and one has not."""
+    assert len(kills) < MOST_KILLS, "the kills all fell alike"
+    return len({kill["during_a_save"] for kill in kills}) == 2
+
+
+def headline(report: dict) -> dict[str, int]:
+    return {"kills": len(report["kills"]), "same_bytes": int(report["same_bytes"])}
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--output", type=Path, default=Path(__file__).with_suffix(".json"))
-    arguments, moments, kills = parser.parse_args(), random.Random(0), []
+    arguments = results.parsed(results.parser(__doc__, "killed.json"))
+    moments, kills, count = random.Random(0), [], 2 if arguments.quick else KILLS
     with tempfile.TemporaryDirectory() as name:
         data, broken, unbroken = (Path(name, x) for x in ("digits.npz", "a.tkp1", "b.tkp1"))
         x, y = load_digits(return_X_y=True)
         np.savez(data, x=x, y=y)
-        for _ in range(arguments.kills):
+        while len(kills) < count or not (arguments.quick or enough(kills)):
             kills.append(kill_once(data, broken, moments.uniform(0, 0.3)))
             print(kills[-1], flush=True)
         steps = kills[-1]["saved_step"] + STEPS_AFTER
@@ -68,10 +74,11 @@ def main() -> None:
             assert started(data, path, steps, save_every).wait() == 0
         same = broken.read_bytes() == unbroken.read_bytes()
     during = sum(kill["during_a_save"] for kill in kills)
-    report = {"machine": machine(), "steps": steps, "same_bytes": same, "during_saves": during}
-    arguments.output.write_text(json.dumps(report | {"kills": kills}, indent=1) + "\n")
+    report = {"machine": results.machine(), "steps": steps, "same_bytes": same}
+    report |= {"during_saves": during, "kills": kills}
+    results.save(arguments.out, {"headline": headline(report)} | report)
     print(f"{len(kills)} kills, {during} during saves, {steps} steps; the same bytes: {same}")
-    assert same and 0 < during < len(kills)
+    assert same
 
 
 if __name__ == "__main__":

@@ -5,16 +5,15 @@ before the call, so that one tiled product is all that is timed.
 Writes `artifacts/layers_speed.json`. Run it on an idle machine: `make layers`.
 """
 
-import argparse
-import json
 import runpy
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import benchmark
+import benchmark  # noqa: F401 (first, for it sets NumPy's environment)
 import flint
 import numpy as np
+import results
 from exact_benchmark import race, timed
 
 import tokitai_verify as tv
@@ -22,6 +21,8 @@ import tokitai_verify as tv
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples/layers.py"))
 MODULUS = EXAMPLE["P"] ** EXAMPLE["DIGITS"]
 POINTS = 8192
+CASES = ((2048, 17), (2048, 14), (2048, 10), (2048, 0), (1024, 17))
+"""The width, and the valuation."""
 
 
 def by_flint(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -48,19 +49,20 @@ def races(width: int, valuation: int, rounds: int) -> dict[str, Any]:
     return found
 
 
+def headline(report: dict[str, Any]) -> dict[str, float]:
+    one, two = (race["whole"]["ratio"] for race in next(iter(report["races"].values())).values())
+    return {"one_thread": one, "two_threads": two}
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument(
-        "--output", type=Path, default=Path(__file__).with_name("layers_speed.json")
-    )
-    arguments = parser.parse_args()
+    arguments = results.parsed(results.parser(__doc__, "layers_speed.json"))
+    cases, rounds = (CASES[-1:], 1) if arguments.quick else (CASES, 7)
     found = {
-        f"width {width}, valuation {valuation}": races(width, valuation, arguments.rounds)
-        for width, valuation in ((2048, 17), (2048, 14), (2048, 10), (2048, 0), (1024, 17))
+        f"width {width}, valuation {valuation}": races(width, valuation, rounds)
+        for width, valuation in cases
     }
-    report = {"machine": benchmark.machine(), "races": found}
-    arguments.output.write_text(json.dumps(report, indent=1) + "\n")
+    report = {"machine": results.machine(), "races": found}
+    results.save(arguments.out, {"headline": headline(report)} | report)
 
 
 if __name__ == "__main__":

@@ -3,11 +3,11 @@
 `make learners` runs it. With `--sample` it also stores PyTorch's trajectories for the tests.
 """
 
-import argparse
-import json
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import results
 
 import tokitai_verify as tv
 from tokitai_verify.training import SGD, AdamW, Momentum, Parameter, Schedule, System, Trainer
@@ -95,23 +95,27 @@ def theirs(case: str, given: dict[str, np.ndarray]) -> np.ndarray:
     return np.concatenate([losses, *final], dtype=np.float32)
 
 
+def headline(report: dict) -> dict[str, float]:
+    rows = report["largest_differences"].values()
+    return {"largest_difference": max(error for row in rows for error in row.values())}
+
+
 def main() -> None:
     import torch
-    from benchmark import machine
 
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = results.parser(__doc__, "learners.json")
     parser.add_argument("--sample", action="store_true")
-    parser.add_argument("--output", type=Path, default=Path(__file__).with_suffix(".json"))
-    arguments, given, rows = parser.parse_args(), problem(), {}
+    arguments, given, rows = results.parsed(parser), problem(), {}
     expected = {case: theirs(case, given) for case in CASES}
     if arguments.sample:
         np.savez(SAMPLE, **given, **expected)
-    for case, wanted in expected.items():
+    for case, wanted in islice(expected.items(), 1 if arguments.quick else None):
         error = np.abs(ours(case, given, "cpu") - wanted)
         rows[case] = {"loss": error[:STEPS].max(), "weight": error[STEPS:].max()}
         print(case, rows[case], flush=True)
-    report = {"machine": machine(), "torch": torch.__version__, "largest_differences": rows}
-    arguments.output.write_text(json.dumps({"steps": STEPS} | report, indent=1) + "\n")
+    report = {"machine": results.machine(), "torch": torch.__version__, "steps": STEPS}
+    report["largest_differences"] = rows
+    results.save(arguments.out, {"headline": headline(report)} | report)
     assert all(error < TOLERANCE for row in rows.values() for error in row.values())
 
 

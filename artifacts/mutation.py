@@ -3,7 +3,7 @@
 Writes `artifacts/mutation.json`: `make mutation`.
 """
 
-import argparse
+import gc
 import json
 import sys
 from collections import Counter
@@ -12,10 +12,11 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
-from pathlib import Path
+from multiprocessing import get_context
 from typing import Any
 
 import numpy as np
+import results
 from mutator import GPU_KINDS, KINDS, mutants
 
 import tokitai_verify as tv
@@ -157,7 +158,8 @@ class Subject:
                     values[name] = interpreted(each.kernel, given, args, threads)
         return values[self.graph.outputs[0][1]]
 
-    def agrees(self, kernel: Kernel, shapes: Shapes) -> bool:
+    def agrees(self, kernel: Kernel, shapes: Shapes, counts: tuple[int, ...] = (1, 4)) -> bool:
+        """`counts` are the numbers of threads for the small shapes."""
         model, random, domain = self.program._model, np.random.default_rng(0), self.domain
         for number, lengths in enumerate(shapes):
             sizes = {f"${name}": length for name, length in zip("MKN", lengths, strict=True)}
@@ -170,7 +172,7 @@ class Subject:
                 for label, node in model.graph.inputs.items()
                 for shape in [shape_at(model.graph.types[node.name], sizes)]
             }
-            for threads in (1, 4) if shapes is SMALL else (1 + number % 2,):
+            for threads in counts if shapes is SMALL else (1 + number % 2,):
                 try:
                     result = self._result(self.with_kernel(kernel), inputs, sizes, threads)
                     cross_check(model, inputs, sizes, {"output": result}, self.numerics)
@@ -326,39 +328,57 @@ def outcomes(
             if verdict == "admitted":
                 right = subject.agrees(mutant, small) and subject.agrees(mutant, large)
                 verdict = "admitted, agrees" if right else "ADMITTED AND DIFFERS"
-            elif verdict == "refuted" and not subject.agrees(mutant, small):
-                verdict = "refuted, and seen to differ"
+            elif verdict == "refuted" and kind != "witnesses":  # which change no code
+                verdict += "" if subject.agrees(mutant, small, (4,)) else ", and seen to differ"
             yield kind, verdict
 
 
 _ALL = (*GPU_SUBJECTS, *NETWORK_SUBJECTS, *SUBJECTS)
+_QUICK = ("GF(65521) in limbs", "vector-matrix", "layer norm", "row sums, CUDA")
 
 
 def _counted(number: int, each: int, seed: int) -> tuple[str, list[tuple[str, str]]]:
+    gc.set_threshold(50_000)  # expressions are many and live long
     return _ALL[number].name, list(outcomes(_ALL[number], each, seed))
 
 
+def headline(report: dict[str, Any]) -> dict[str, int]:
+    total = Counter(report["total"])
+    return {
+        "mutants": total.total(),
+        "refused": sum(
+            n for verdict, n in total.items() if not verdict.lower().startswith("admit")
+        ),
+        "admitted_and_differ": total["ADMITTED AND DIFFERS"],
+    }
+
+
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = results.parser(__doc__, "mutation.json")
     parser.add_argument("--each", type=int, default=12, help="mutants of each kind and kernel")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--output", type=Path, default=Path(__file__).with_name("mutation.json"))
-    arguments = parser.parse_args()
+    parser.add_argument("--only", nargs="+", choices=[each.name for each in _ALL], metavar="KERNEL")
+    arguments = results.parsed(parser, "only")
+    names, each = (_QUICK, 2) if arguments.quick else (arguments.only, arguments.each)
+    numbers = [n for n, subject in enumerate(_ALL) if not names or subject.name in names]
     by_kind: dict[str, Counter[str]] = {kind: Counter() for kind in KINDS}
     by_kernel: dict[str, Counter[str]] = {}
-    run = partial(_counted, each=arguments.each, seed=arguments.seed)
-    with ProcessPoolExecutor() as workers:
-        for name, found in workers.map(run, range(len(_ALL))):
+    run = partial(_counted, each=each, seed=arguments.seed)
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as workers:
+        for name, found in workers.map(run, numbers):
             by_kernel[name] = Counter(verdict for _, verdict in found)
             for kind, verdict in found:
                 by_kind[kind][verdict] += 1
             print(name, dict(by_kernel[name]), flush=True)
     total = sum(by_kind.values(), Counter[str]())
-    report = {"seed": arguments.seed, "mutants": total.total(), "total": total}
+    report = {"seed": arguments.seed, "each": each, "mutants": total.total(), "total": total}
     print(json.dumps(report))
-    report |= {"by_kind": by_kind, "by_kernel": by_kernel}
-    arguments.output.write_text(json.dumps(report, indent=1, sort_keys=True) + "\n")
-    return 1 if total["ADMITTED AND DIFFERS"] else 0
+    on_gpu = [_ALL[number].name for number in numbers if _ALL[number].on_gpu]
+    report |= {"by_kind": by_kind, "by_kernel": by_kernel, "on_gpu": on_gpu}
+    results.save(
+        arguments.out, {"headline": headline(report), "machine": results.machine()} | report
+    )
+    return 1 if total["ADMITTED AND DIFFERS"] or not total else 0
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
 """Public networks beside ONNX Runtime, and single layers beside PyTorch: `make networks`.
 
-It takes the folder that `networks_export.py` fills, and writes `artifacts/networks.json`. It fails
+It fetches the models that `TOKITAI_MODELS` lacks, and writes `artifacts/networks.json`. It fails
 if a result differs. Run it on an idle machine.
 """
 
-import argparse
 import hashlib
 import json
 import os
@@ -21,7 +20,9 @@ from typing import Any, NamedTuple
 import benchmark  # first, for it clears what would slow NumPy
 import numpy as np
 import onnxruntime
+import results
 import torch
+from models import fetched
 from PIL import Image
 from sklearn.datasets import load_sample_images
 from transformers import AutoTokenizer
@@ -148,7 +149,7 @@ def alone(side: str, path: Path, inputs: Arrays, **settings: str) -> Alone:
     return Alone(*(round(float(number), 2) for number in printed.split()))
 
 
-def speed(path: Path, rounds: int) -> dict[str, Any]:
+def speed(path: Path, rounds: int, repeats: int) -> dict[str, Any]:
     plan, session, found = tv.compile(path, threads=THREADS), session_of(path), dict[str, Any]()
     for shape in RACES[path.stem]:
         inputs = inputs_for(path.stem, plan, shape)
@@ -159,7 +160,7 @@ def speed(path: Path, rounds: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as cache:
         lean = f"{lean_install.ensure().parent}{os.pathsep}{os.environ['PATH']}"
         cold, *cached = (
-            alone("ours", path, inputs, TOKITAI_CACHE=cache, PATH=lean) for _ in range(6)
+            alone("ours", path, inputs, TOKITAI_CACHE=cache, PATH=lean) for _ in range(1 + repeats)
         )
     median = Alone(*map(statistics.median, zip(*cached, strict=True)))
     return found | {"cold": cold._asdict(), "cached": median._asdict()}
@@ -196,7 +197,7 @@ def same_bits(path: Path) -> dict[str, str]:
     return found
 
 
-def scaling() -> dict[str, Any]:
+def scaling(depths: tuple[int, ...]) -> dict[str, Any]:
     """Residual blocks with weights of their own. A first, short stack proves the kernels."""
 
     def stack(depth: int, x: tv.Tensor) -> tv.Tensor:
@@ -206,7 +207,7 @@ def scaling() -> dict[str, Any]:
         return x
 
     random, found = np.random.default_rng(), {}
-    for depth in (3, 30, 300, 3000):
+    for depth in (3, *depths):
         start = time.perf_counter()
         plan = tv.compile(tv.program(partial(stack, depth), x=tv.f32["M", 64]))
         plan.run({"x": np.ones((5, 64), np.float32)})
@@ -215,27 +216,32 @@ def scaling() -> dict[str, Any]:
     return {f"{depth} blocks": row for depth, row in found.items() if depth > 3}
 
 
+def headline(report: dict[str, Any]) -> dict[str, float]:
+    found = {"difference": max(each["difference"] for each in report["agreement"].values())}
+    races = {"minilm_batch": "8x128", "minilm_single": "1x32", "resnet18": "1"}
+    for key, shape in races.items():
+        if (model := key.split("_")[0]) in report:
+            found[key] = report[model][shape]["ratio"]
+    return found
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--only", nargs="+", default=(), help="parts; the others are kept")
-    arguments, output = parser.parse_args(), Path(__file__).with_name("networks.json")
-    folder, rounds = arguments.folder, arguments.rounds
+    arguments = results.parsed(results.parser(__doc__, "networks.json"))
+    quick = arguments.quick
+    names, rounds, repeats = (["minilm"], 2, 1) if quick else ([*RACES], 7, 3)
+    paths = fetched(*names)
     parts: dict[str, Callable[[], Any]] = {
-        "agreement": lambda: {path.stem: agreement(path) for path in sorted(folder.glob("*.onnx"))},
-        **{name: partial(speed, folder / f"{name}.onnx", rounds) for name in RACES},
+        "agreement": lambda: {name: agreement(path) for name, path in paths.items()},
+        **{name: partial(speed, paths[name], rounds, repeats) for name in names},
         "layers": partial(layers, rounds),
-        "exact": partial(same_bits, folder / "minilm.onnx"),
-        "scaling": scaling,
-    }
-    report = json.loads(output.read_text()) if arguments.only and output.exists() else {}
+        "scaling": partial(scaling, (30,) if quick else (30, 300, 1000)),
+    } | ({} if quick else {"exact": partial(same_bits, paths["minilm"])})
     peers = {"onnxruntime": onnxruntime.__version__, "torch": torch.__version__}
-    report["machine"] = benchmark.machine() | peers
-    for name in arguments.only or parts:
-        report[name] = parts[name]()
+    report = {"machine": results.machine() | peers}
+    for name, part in parts.items():
+        report[name] = part()
         print(name, json.dumps(report[name]), flush=True)
-        output.write_text(json.dumps(report, indent=1) + "\n")
+    results.save(arguments.out, {"headline": headline(report)} | report)
 
 
 if __name__ == "__main__":

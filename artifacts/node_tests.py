@@ -1,10 +1,9 @@
 """Run the node tests that the onnx package generates, through the backend.
 
 Each passes with onnx's own comparison, or is refused with an InputError. Anything else is a fault,
-and the exit status is then 1. A whole run on the CPU target writes node_tests.json.
+and the exit status is then 1. It writes node_tests.json.
 """
 
-import argparse
 import json
 import os
 import random
@@ -16,9 +15,9 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
-from pathlib import Path
 
 import onnx
+import results
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
@@ -27,7 +26,6 @@ import tokitai_verify as tv
 from tokitai_verify import onnx_backend
 from tokitai_verify.frontend.onnx.survey import Unsupported
 
-RECORD = Path(__file__).with_suffix(".json")
 FAULTS = ("wrong", "error")
 
 
@@ -83,28 +81,30 @@ def summary(outcomes):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = results.parser(__doc__, "node_tests.json")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--only", default="", help="a regular expression for the cases' names")
     parser.add_argument("--sample", type=int, help="run so many of them, drawn with --seed")
     parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
+    arguments = results.parsed(parser, "target", "only", "sample")
     chosen = [case for case in cases() if re.search(arguments.only, case.name)]
-    if arguments.sample:
-        chosen = random.Random(arguments.seed).sample(chosen, min(arguments.sample, len(chosen)))
+    if sample := arguments.sample or 20 * arguments.quick:
+        chosen = random.Random(arguments.seed).sample(chosen, min(sample, len(chosen)))
     outcomes = {}
-    with ProcessPoolExecutor(arguments.processes, get_context("spawn")) as pool:
-        results = pool.map(partial(outcome, target=arguments.target), chosen)
-        for case, (kind, why) in zip(chosen, results, strict=True):
+    with (
+        results.unoptimised(),
+        ProcessPoolExecutor(arguments.processes, get_context("spawn")) as pool,
+    ):
+        answers = pool.map(partial(outcome, target=arguments.target), chosen)
+        for case, (kind, why) in zip(chosen, answers, strict=True):
             outcomes[case.name] = kind, why
             if kind in FAULTS:
                 print(f"{case.name}: {kind}\n{why}", file=sys.stderr, flush=True)
             if len(outcomes) % 100 == 0:
                 print(f"{len(outcomes)} of {len(chosen)}", file=sys.stderr, flush=True)
-    print(text := json.dumps(found := summary(outcomes), indent=1))
-    if arguments.target == "cpu" and not arguments.only and not arguments.sample:
-        RECORD.write_text(text + "\n")
+    print(json.dumps(found := summary(outcomes), indent=1))
+    results.save(arguments.out, {"machine": results.machine()} | found)
     return 1 if found["faults"] or not outcomes else 0
 
 

@@ -3,8 +3,6 @@
 Run it on an idle machine: `make sparse`.
 """
 
-import argparse
-import json
 import pickle
 import statistics
 import subprocess
@@ -13,13 +11,13 @@ import time
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
-from itertools import permutations, product
-from pathlib import Path
+from itertools import islice, permutations, product
 from typing import Any
 
 import benchmark  # first, for it sets NumPy's environment
 import gudhi
 import numpy as np
+import results
 
 import tokitai_verify as tv
 
@@ -68,9 +66,9 @@ def laplacian(edges: np.ndarray, domain: tv.Domain) -> tv.Matrix:
     return tv.Sheaf.from_edges(edges, *maps, domain, vertices=VERTICES).laplacian()
 
 
-def laplacians(rounds: int) -> dict[str, Any]:
+def laplacians(rounds: int, count: int | None) -> dict[str, Any]:
     found = {}
-    for (name, edges), domain in product(graphs().items(), (tv.f64, tv.f32)):
+    for (name, edges), domain in islice(product(graphs().items(), (tv.f64, tv.f32)), count):
         ours = laplacian(edges, domain)
         theirs = ours.to_scipy("bsr")
         theirs.indices, theirs.indptr = (x.astype("i4") for x in (theirs.indices, theirs.indptr))
@@ -155,23 +153,30 @@ def one_complex(facets: Facets, rounds: int) -> dict[str, Any]:
     return row | {"first_call_ms": round(1e3 * seconds), "peak_mib": round(kibibytes / 1024)}
 
 
+def headline(report: dict[str, Any]) -> dict[str, float]:
+    products = [row["x1"]["ratio"] for row in report["laplacian"].values()]
+    ranks = [row[f"GF({p})"]["ratio"] for row in report["betti"].values() for p in (2, 3)]
+    return {
+        "laplacian_least": min(products),
+        "laplacian_most": max(products),
+        "betti_least": min(ranks),
+        "betti_most": max(ranks),
+    }
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument(
-        "--output", type=Path, default=Path(__file__).with_name("sparse_speed.json")
-    )
-    arguments, complexes = parser.parse_args(), {}
-    for name, facets in COMPLEXES.items():
-        complexes[name] = one_complex(facets(), arguments.rounds)
+    arguments, complexes = results.parsed(results.parser(__doc__, "sparse_speed.json")), {}
+    count, rounds = (1, 3) if arguments.quick else (None, 5)
+    for name, facets in islice(COMPLEXES.items(), count):
+        complexes[name] = one_complex(facets(), rounds)
         print(name, complexes[name], flush=True)
     report = {
-        "machine": benchmark.machine(),
+        "machine": results.machine(),
         "peers": {name: metadata.version(name) for name in ("scipy", "gudhi")},
         "betti": complexes,
-        "laplacian": laplacians(arguments.rounds),
+        "laplacian": laplacians(rounds, count),
     }
-    arguments.output.write_text(json.dumps(report, indent=1) + "\n")
+    results.save(arguments.out, {"headline": headline(report)} | report)
 
 
 if __name__ == "__main__":

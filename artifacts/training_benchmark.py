@@ -3,7 +3,6 @@
 It writes `artifacts/training.json`, and fails if the losses differ. Run it on an idle machine.
 """
 
-import argparse
 import json
 import os
 import statistics
@@ -19,6 +18,7 @@ from typing import Any
 
 import benchmark  # first, for it clears what would slow NumPy
 import numpy as np
+import results
 import torch
 import training_peer as peer
 from sklearn.datasets import load_digits
@@ -126,7 +126,7 @@ def case(preset: str, batch: int, rounds: int) -> dict[str, Any]:
     return found | (memory(preset, batch, found["routed"]["pytorch"]) if largest else {})
 
 
-def digits() -> dict[str, Any]:
+def digits(seeds: int) -> dict[str, Any]:
     """`tokitai-prove train` with its defaults. The seed draws the split and the weights."""
     x, y = load_digits(return_X_y=True)
     command = [Path(sys.executable).with_name("tokitai-prove"), "train", "digits.npz", "--json"]
@@ -137,26 +137,34 @@ def digits() -> dict[str, Any]:
 
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(THREADS) as beside:
         np.savez(Path(folder, "digits.npz"), x=x, y=y)
-        runs = [train(0), *beside.map(train, range(1, SEEDS))]  # the first builds the kernels
+        runs = [train(0), *beside.map(train, range(1, seeds))]  # the first builds the kernels
     accuracy = [round(run["held_out"]["accuracy"], 4) for run in runs]
     return {"steps": runs[0]["steps"], "rows": runs[0]["rows"], "accuracy": accuracy}
 
 
+def headline(report: dict[str, Any]) -> dict[str, float]:
+    """Of the largest step, which comes last."""
+    *_, step = report.values()
+    return {
+        "over_default": step["ratio"]["default"],
+        "over_fused": step["ratio"]["fused"],
+        "parameters": step["parameters"],
+        "accuracy_least": min(report["digits"]["accuracy"]),
+    }
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=6, help="for nano; tiny gets a third")
-    parser.add_argument("--only", nargs="+", default=(), help="parts; the others are kept")
-    arguments, output = parser.parse_args(), Path(__file__).with_name("training.json")
+    arguments = results.parsed(results.parser(__doc__, "training.json"))
+    cases, seeds, rounds = ({"nano": (512,)}, 1, 2) if arguments.quick else (CASES, SEEDS, 6)
     torch.set_num_threads(THREADS)
-    parts: dict[str, Callable[[], Any]] = {"digits": digits}
-    for preset, batches in CASES.items():
-        parts |= {f"{preset}-{n}": partial(case, preset, n, arguments.rounds) for n in batches}
-    report = json.loads(output.read_text()) if arguments.only and output.exists() else {}
-    report["machine"] = benchmark.machine() | {"torch": torch.__version__}
-    for name in arguments.only or parts:
-        report[name] = parts[name]()
+    parts: dict[str, Callable[[], Any]] = {"digits": partial(digits, seeds)}
+    for preset, batches in cases.items():
+        parts |= {f"{preset}-{n}": partial(case, preset, n, rounds) for n in batches}
+    report = {"machine": results.machine() | {"torch": torch.__version__}}
+    for name, part in parts.items():
+        report[name] = part()
         print(name, json.dumps(report[name]), flush=True)
-        output.write_text(json.dumps(report, indent=1) + "\n")
+    results.save(arguments.out, {"headline": headline(report)} | report)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,18 @@
 """How much the untuned choices leave to `tune`. Writes `artifacts/tuning.json`.
 
-Run it on an idle machine: `make tuning`. It leaves no tuning record behind.
+Run it on an idle machine. It leaves no tuning record behind.
 """
 
-import argparse
-import json
 import statistics
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
+from itertools import islice
 from typing import Any, NamedTuple
 
 import benchmark
 import numpy as np
+import results
 
 import tokitai_verify as tv
 from tokitai_verify.compiling import built, planned
@@ -34,8 +33,10 @@ EXACT = {
     "int8": tv.Zmod(256),
 }
 """Those of `exact_benchmark.py`, as the kernels hold them."""
-LEAST_SECONDS = 5
-FLOAT_SECONDS = 40
+SECONDS = 300
+"""Shared out among the cases."""
+LEAST_SECONDS = 8
+FLOAT_SECONDS = 30
 """The most for one shape of floats. Shapes share their kernels, so few take as long."""
 random = np.random.default_rng(0)
 
@@ -86,6 +87,8 @@ def one_case(case: Case, budget: float, rounds: int) -> dict[str, Any]:
     candidate that looked best without being confirmed is timed anew too."""
     tuner = tuner_for(case)
     trials, (kind,) = [*tuner.trials(budget)], tuner.kinds
+    if not any(trial.ratio for trial in trials):  # on a slow machine, one proof can take it all
+        trials += islice((each for each in tuner.trials(SECONDS) if each.ratio), 1)
     measured, title = [trial for trial in trials if trial.ratio], kind.product.title
     doubtful = sorted((t for t in measured if t.outcome == "unconfirmed"), key=lambda t: t.ratio)
     ways = {kind.best, *(trial.way for trial in doubtful[:1] if trial.ratio < 1)} - {kind.untuned}
@@ -103,21 +106,20 @@ def one_case(case: Case, budget: float, rounds: int) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=600, help="for the whole run")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser = results.parser(__doc__, "tuning.json")
+    parser.add_argument("--seconds", type=float, default=SECONDS, help="for the whole run")
     parser.add_argument("--only", default="", help="the cases whose names hold this")
-    parser.add_argument("--output", type=Path, default=Path(__file__).with_name("tuning.json"))
-    arguments = parser.parse_args()
-    end, found = time.perf_counter() + arguments.seconds, {}
+    arguments, found = results.parsed(parser, "only"), {}
     chosen = [case for case in cases() if arguments.only in case.name]
+    chosen, seconds = (chosen[:1], 0) if arguments.quick else (chosen, arguments.seconds)
+    end = time.perf_counter() + seconds
     print("The untuned time over the best, the candidates that were measured, and the best")
     for left, case in zip(range(len(chosen), 0, -1), chosen, strict=True):
         share = max((end - time.perf_counter()) / left, LEAST_SECONDS)
         budget = share if case.domain.size else min(3 * share, FLOAT_SECONDS)
-        found[case.name] = one_case(case, budget, arguments.rounds)
+        found[case.name] = one_case(case, budget, rounds=3)
     if idle := [name for name, each in found.items() if not each["over_the_best_so_far"]]:
-        raise SystemExit(f"no candidate was measured for {', '.join(idle)}; give more --seconds")
+        raise SystemExit(f"no candidate was measured for {', '.join(idle)}")
     ratios = [each["untuned_over_best"] for each in found.values()]
     summary = {
         "geomean": round(statistics.geometric_mean(ratios), 3),
@@ -126,8 +128,7 @@ def main() -> None:
         "untried": sum(each["untried"] for each in found.values()),
     }
     print(summary)
-    report = {"machine": benchmark.machine(), **summary, "cases": found}
-    arguments.output.write_text(json.dumps(report, indent=1) + "\n")
+    results.save(arguments.out, {"machine": results.machine(), **summary, "cases": found})
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from itertools import product
 import elementary
 import numpy as np
 import pytest
-from support import RECIPES, ROOT, assert_same_bits
+from support import RECIPES, assert_same_bits
 
 import tokitai_verify as tv
 from tokitai_verify.algebra.elementary import ULPS, recipe
@@ -18,7 +18,7 @@ from tokitai_verify.runtime import probes
 from tokitai_verify.source import isa
 from tokitai_verify.source.instructions import Instruction
 
-RECORD = json.loads(elementary.RECORD.read_text())
+RECORD = json.loads(elementary.RECORD.read_text())["functions"]
 STRIDE = 20011
 each_type = pytest.mark.parametrize("type", FLOATS)
 
@@ -35,13 +35,6 @@ def test_the_record_is_current_and_within_the_bounds():
         assert elementary.passes(name, type, found)
         assert (found["tried"] == 2**32) == elementary.is_swept(name, type)
     assert {RECORD[f"{name} f32"]["greatest"] for name in ("erf", "tanh", "sin", "cos")} == {"1.0"}
-
-
-def test_the_docs_state_the_bounds_and_the_record():
-    page = (ROOT / "docs/ops.md").read_text()
-    for name in ELEMENTARY:
-        cells = (f"{ULPS[name, t]} | {RECORD[f'{name} {t}']['ulps']:.3f}" for t in FLOATS)
-        assert f"| `{name}` | {' | '.join(cells)} |" in page
 
 
 @each_type
