@@ -138,10 +138,33 @@ def test_a_stand_in_is_taken_at_its_real_value():
 
 
 @pytest.mark.parametrize(
-    "jump", [tv.floor, lambda x: (x + 1).astype(tv.i32), lambda x: x == 1, lambda x: x % 1]
+    "jump",
+    [
+        tv.floor,
+        lambda x: (x + 1).astype(tv.i32),
+        lambda x: x == 1,
+        lambda x: x % 1,
+        lambda x: tv.reduce(lambda total, y: total + tv.floor(y), x, 0),
+    ],
 )
 def test_an_inexact_constant_is_not_followed_through_a_jump(jump):
     found = outcome(lambda x: jump(x / 3), lambda x: jump(x * 0.3333333))
     assert not found.proved and any("inexact" in piece.reason for piece in found.pieces)
     assert outcome(lambda x: jump(x / 4), lambda x: jump(x * 0.25)).proved
     assert outcome(lambda x: (jump(x), x / 3), lambda x: (jump(x), x * 0.3333333)).proved
+
+
+def test_an_inexact_constant_is_not_followed_into_the_check_of_an_overlap():
+    def glued(third):
+        cover = tv.Cover.boxes(4, 2, overlap=2)
+        return lambda x: cover.glue([third(x[:3]), x[1:] / 3])
+
+    found = outcome(glued(lambda x: x / 3), glued(lambda x: x * 0.3333333), (4,))
+    assert not found.proved and any("inexact" in piece.reason for piece in found.pieces)
+
+
+def test_an_order_may_rest_on_an_inexact_constant():
+    def ranked(x):
+        return x.argmax(), tv.topk(x, 2)[0], x.reshape(2, 2).T.cumsum(0)
+
+    assert outcome(lambda x: ranked(x / 3), lambda x: ranked(x * 0.3333333), (4,)).proved

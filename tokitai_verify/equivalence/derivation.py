@@ -11,7 +11,15 @@ from tokitai_verify.checker.obligation import Obligation, require
 from tokitai_verify.equivalence.constants import distances
 from tokitai_verify.equivalence.outcome import Accepted, Piece
 from tokitai_verify.equivalence.pair import Pair
-from tokitai_verify.equivalence.pieces import FIRST, SECOND, Comparison, Goal, Witness
+from tokitai_verify.equivalence.pieces import (
+    FIRST,
+    SECOND,
+    Comparison,
+    Goal,
+    Witness,
+    has_definition,
+)
+from tokitai_verify.graph.covers import Compatible
 from tokitai_verify.graph.graph import Draft, Node, axes
 from tokitai_verify.ledger import Entry
 from tokitai_verify.storage import digest
@@ -54,14 +62,19 @@ class _Inexact:
 
     def follow(self, node: Node, *, accepted: bool) -> None:
         reached = any(self.comparison.of[SECOND, arg] in self.values for arg in node.args)
-        if reached and node.op.locality == "opaque":
+        if reached and self._may_jump(node):
             self.refuse(node)
-        if reached and node.op.locality == "pointwise":
-            own = self.draft.operand(node.name, [node.name])
-            if _jumps(own.at(axes(len(own.type.shape)))):
-                self.refuse(node)
         if reached or accepted:
             self.values.add(self.comparison.of[SECOND, node.name])
+
+    def _may_jump(self, node: Node) -> bool:
+        """An overlap may be checked for equality, and an opaque op may do anything."""
+        if isinstance(node.op, Compatible):
+            return not node.op.tolerance
+        if not has_definition(node.op):
+            return node.op.locality == "opaque"
+        own = self.draft.operand(node.name, [node.name])
+        return bool(_jumps(own.at(axes(len(own.type.shape)))))
 
     def refuse(self, node: Node) -> None:
         reason = "it rounds, or tests for equality, a value that rests on an inexact constant"

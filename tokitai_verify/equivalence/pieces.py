@@ -88,6 +88,10 @@ class Goal:
     arrays: Mapping[str, np.ndarray]
 
 
+def has_definition(op: Op) -> bool:
+    return type(op).define is not Op.define
+
+
 def _test(op: str, a: Expr, b: Expr) -> Expr:
     return App(op, (a, b), TRUTH)
 
@@ -197,7 +201,7 @@ class Comparison:
         return isinstance(top.op, Max) and top.op.keep and top.args == (x,)
 
     def unfolds(self, number: int) -> bool:
-        return type(self.values[number].op).define is not Op.define
+        return has_definition(self.values[number].op)
 
     def _name(self, number: int) -> str:
         return f"{UNBOUNDED * self.values[number].unbounded}{number}"
