@@ -17,6 +17,7 @@ from tokitai_verify.testing import assert_equivalent, assert_rule
 
 Vector, Matrix, Scalar, Start = Tensor["N"], Tensor["M", "N"], Tensor[()], tv.i64[()]
 Line, Single = Tensor[..., "N", ...], tv.f32["N"]
+Counted = tv.Tensor["n"]
 
 
 def finding(function, domain, **options):
@@ -150,6 +151,20 @@ def test_a_condition_on_an_empty_tensor_says_nothing_of_a_scalar():
         return abs(c), c
 
     assert finding(rule, "i8").counterexample.inputs["x"].size == 0
+
+
+def test_a_case_whose_condition_holds_of_an_empty_tensor_is_judged():
+    def rule(x: Vector, y: Counted, n: (0, 1)):
+        tv.assume(y > 0)
+        return x * n, x
+
+    assert finding(rule, "i8").counterexample.attributes["n"] == 0
+
+    def scaled(x: Vector, n: (0, 1)):
+        tv.assume(x * n > 0)
+        return x * n, x
+
+    assert "the 1 that meet the side conditions" in finding(scaled, "i8").covers
 
 
 def test_the_cases_are_stated():

@@ -10,6 +10,7 @@ from tokitai_verify.algebra.domains import i64
 from tokitai_verify.algebra.expr import (
     FALSE,
     TRUE,
+    ZERO,
     App,
     Const,
     Expr,
@@ -147,10 +148,19 @@ class Goals:
         claim = Claim((*self.facts, *here), first, second, self.numerics, tuple(known))
         return Goal(says, _plainest(claim), _of_sizes(self.facts, ~here[0]) if shape else None)
 
-    @property
-    def possible(self) -> Query:
-        """Its hypotheses are the side conditions, each on a tensor that has an element."""
-        met = (inside(axes(len(shape)), shape) & test for shape, test in self.assumed)
+    def possible(self, by_emptiness: bool) -> Query:
+        """Its hypotheses are the side conditions, each on a tensor that has an element.
+
+        Or `by_emptiness`, the left side has an element, and an empty tensor meets any condition.
+        """
+
+        def is_filled(shape: Shape) -> Expr:
+            return inside((ZERO,) * len(shape), shape)
+
+        met = [inside(axes(len(shape)), shape) & test for shape, test in self.assumed]
+        if by_emptiness:
+            met = [*map(implies, (is_filled(shape) for shape, _ in self.assumed), met)]
+            met.append(is_filled(self._element(self.sides.left)[0]))
         claim = _plainest(Claim((*self.facts, *met), TRUE, FALSE, self.numerics))
         return claim.query([claim.statement], 0)
 

@@ -72,9 +72,10 @@ class Trial:
 
     def __init__(self, rule: Rule, name: str, provers: Provers) -> None:
         self.rule, self.name, self.provers = rule, name, provers
-        self.instances = [*filter(self._possible, instances_of(rule, name))]
-        if not self.instances:
+        every = instances_of(rule, name)
+        if not any(map(self._possible, every)):
             raise Inapplicable(f"{rule._span}: {IMPOSSIBLE}")
+        self.instances = [x for x in every if self._possible(x) or self._possible(x, True)]
         self.searches = [
             Search(Replay(each.case, each.sides, numerics_of(name), each.alone))
             for each in self.instances
@@ -89,12 +90,12 @@ class Trial:
         self._turns = 0
         self._sample(_FIRST_SAMPLES if all(each.goals for each in self.instances) else _ALL_SAMPLES)
 
-    def _possible(self, instance: Instance) -> bool:
+    def _possible(self, instance: Instance, by_emptiness: bool = False) -> bool:
         """Where z3 cannot tell, each proof still shows that its own hypotheses can hold."""
         sides = instance.sides
         if not sides.tests and len(sides.facts) == len(sides.sizes):
             return True
-        query = Goals(sides, numerics_of(self.name), instance.alone).possible
+        query = Goals(sides, numerics_of(self.name), instance.alone).possible(by_emptiness)
         return self.provers.ask(query).verdict != "vacuous"
 
     def _sample(self, total: int) -> None:
