@@ -218,3 +218,14 @@ def test_what_the_sizes_do_not_decide_is_refused(body, phrase):
 def test_an_op_has_its_meaning_in_the_models_opset(opset, body):
     model = parsed(f"g (float[2, 4, 5, 6] x) => (float[] y) {{ {body} }}", opset)
     plan_like_onnx_runtime(model, [(2, 4, 5, 6)])
+
+
+def test_a_constant_saturates_in_a_cast_as_an_input_does():
+    model = parsed(
+        """g (float[1] x) => (float[2] y) {
+            c = Constant <value = float[1] {1}> ()  a = Cast <to = 19> (c)  b = Cast <to = 19> (x)
+            both = Concat <axis = 0> (a, b)  y = Cast <to = 1> (both) }""",
+        21,
+    )
+    model.graph.node[0].attribute[0].t.float_data[0] = np.inf
+    assert tv.compile(model, target="reference")([np.inf]).tolist() == [57344, 57344]

@@ -16,7 +16,7 @@ import numpy as np
 
 from tokitai_verify.algebra import shapes
 from tokitai_verify.algebra.expr import ONE, ZERO, Const, Expr, maximum, minimum, walk
-from tokitai_verify.algebra.types import MAX_SIZE
+from tokitai_verify.algebra.types import MAX_SIZE, is_foreign
 from tokitai_verify.frontend.lengths import position
 from tokitai_verify.frontend.onnx.call import Call, Converter, Result
 from tokitai_verify.frontend.onnx.ops.reductions import reduced_axes
@@ -134,7 +134,8 @@ def _cast(call: Call, dtype: np.dtype[Any]) -> Known | None:
             and all(call.sizes.limit(ZERO - n, 2**31) for n in x.array.flat)
         )
         return Known(x.array, dtype) if whole else None
-    if x.dtype.kind not in "iubf" or dtype.kind not in "iubf":
+    # E5M2 passes for one of NumPy's floats, and a cast to it may saturate an infinity.
+    if x.dtype.kind not in "iubf" or dtype.kind not in "iubf" or is_foreign(dtype):
         return None
     with np.errstate(all="ignore"):
         result = x.array.astype(dtype)
