@@ -220,3 +220,11 @@ def test_a_wrong_basis_is_refused(edit, complaint, monkeypatch):
     monkeypatch.setattr(solving, "kernel", lambda *args: edit(honest(*args)))
     with pytest.raises(tv.RefutedError, match=complaint):
         tv.null_space(deficient(tv.GF(7), 0), target="reference")
+
+
+@pytest.mark.thorough
+def test_an_extension_of_a_prime_past_the_signed_words():
+    p = 2**64 - 59
+    field = tv.GF(p * p, modulus=[1, 0, p - 2])
+    for rows, rank in (([[5, 2], [3, 1]], 2), ([[p - 1, 2], [p - 2, 4]], 1)):
+        assert tv.rank(tv.Matrix(np.array(rows, object), domain=field)) == rank

@@ -52,7 +52,7 @@ def _addresses(vectors: Any) -> Any:
 
 def _in_c(a: Compressed, p: int) -> Certificate:
     library, given = _library(), (a.rows, a.columns, a.blocks.ravel())
-    arrays = [np.ascontiguousarray(vector, np.int64) for vector in given]
+    arrays = [np.ascontiguousarray(vector, np.uint64) for vector in given]
     if not (state := library.tokitai_open(*a.shape, p, MAX_FILL, len(a.rows), _addresses(arrays))):
         raise _no_room(a)
     try:
@@ -65,7 +65,8 @@ def _in_c(a: Compressed, p: int) -> Certificate:
     finally:
         library.tokitai_close(state)
     rows, columns, values = entries[:, :count]
-    return Certificate(Pivots(*pivots), Entries(rows, columns, values.astype(a.domain.dtype)))
+    values = values.view(np.uint64).astype(a.domain.dtype)
+    return Certificate(Pivots(*pivots), Entries(rows, columns, values))
 
 
 def _in_python(a: Compressed, ring: Ring) -> Certificate:
