@@ -87,6 +87,13 @@ def test_nonzero_is_numpys(shape):
     assert_same_bits(got, np.argwhere(x).T)
 
 
+@pytest.mark.parametrize("domain", [tv.c64, tv.qint8(0.5)])
+def test_each_complex_or_quantised_tensor_has_its_own_search(domain):
+    program = traced(lambda x, y: (tv.nonzero(x), tv.nonzero(y)), domain, x=[3], y=[3])
+    found = tv.compile(program, target="reference")([1, 0, 0], [0, 2, 3])
+    assert [each.tolist() for each in found.values()] == [[[0]], [[1, 2]]]
+
+
 def test_onnx_nonzero_and_compress():
     model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
         g (float[N, 2] x, bool[M] c) => (int64[2, A] at, float[B, 2] rows) {

@@ -75,12 +75,9 @@ def _traced(atlas: Atlas, f: Function, xs: Sequence[Any], halo: Any, first: int)
         raise InputError(f"the function must give one traced value, not a {type(whole).__name__}")
     on.first_axis(whole, atlas.shape, first, "the result")
     if halo is None:
-        inputs = {part._name for x in xs for part in x._parts or [x]}
+        inputs = {part._name for x in xs for part in x._nodes}
         halo = [
-            max(
-                _radius(builder.draft, start, y._name, inputs, axis)
-                for y in whole._parts or [whole]
-            )
+            max(_radius(builder.draft, start, y._name, inputs, axis) for y in whole._nodes)
             for axis in range(first, first + len(atlas.shape))
         ]
     tables = [on.constant(table, whole) for table in atlas.tables[:1]]

@@ -108,7 +108,7 @@ def _allowed(tolerance: Any, x: Any) -> str:
 def compare(op: Compatible, a: Any, b: Any) -> None:
     """Two p-adic balls agree if no digit that both know differs."""
     if isinstance(a, Tensor):
-        for parts in zip(a._parts or [a], b._parts or [b], strict=True):
+        for parts in zip(a._nodes, b._nodes, strict=True):
             a._builder.add(op, *parts)
     elif isinstance(a, Padic):
         a, b = op.overlapping(a, b)

@@ -51,8 +51,8 @@ def _only_moves(op: Op) -> bool:
 
 class _Composite(Tensor):
     def __init__(self, domain: Domain, *parts: Tensor) -> None:
-        super().__init__(parts[0]._builder, "", TensorType(domain, parts[0]._type.shape))
-        self._parts = parts
+        self._builder, self._parts = parts[0]._builder, parts
+        self._type = TensorType(domain, parts[0]._type.shape)
 
     @property
     def _is_integer(self) -> bool:

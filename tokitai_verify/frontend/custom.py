@@ -111,8 +111,8 @@ class CustomOp(Registered):
     def _check_body(self, start: int, xs: list[Tensor], result: Tensor) -> None:
         """The nodes from `start` on keep to its locality, and its rules know all that they read."""
         nodes = list(islice(xs[0]._builder.draft.nodes.values(), start, None))
-        reached = {part._name for x in xs for part in x._parts or [x]}
-        read = {part._name for part in result._parts or [result]}.union(*(n.args for n in nodes))
+        reached = {part._name for x in xs for part in x._nodes}
+        read = {part._name for part in result._nodes}.union(*(n.args for n in nodes))
         if self._own_rules and read - reached - {node.name for node in nodes}:
             raise InputError("it has rules, so it may use no traced value but its operands")
         allowed = LOCALITIES[: LOCALITIES.index(self.locality) + 1]

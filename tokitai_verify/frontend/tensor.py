@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from types import GenericAlias
 from typing import Any, ClassVar, NoReturn
@@ -51,7 +51,7 @@ class Builder:
         self.span, self.draft, self.open = span, Draft(), True
         self.sizes: dict[str, Size] = {}
         self.constants: dict[str, np.ndarray] = {}
-        self.nonzeros: dict[str, Tensor] = {}
+        self.nonzeros: dict[Hashable, Tensor] = {}
         """By the value that was searched, so that a second search finds the same size."""
         self.uses: list[RuleUse] = []
         self.stand_ins: set[str] = set()
@@ -196,6 +196,11 @@ class Tensor:
     @property
     def _is_integer(self) -> bool:
         return self.domain.dtype.kind in "iu" and not self.domain.size
+
+    @property
+    def _nodes(self) -> tuple[Tensor, ...]:
+        """Itself, or its parts. Only these have a `_name`."""
+        return self._parts or (self,)
 
     def _packed(self) -> Tensor:
         """As one node."""

@@ -64,4 +64,4 @@ def tensors_in(nest: Any) -> list[Tensor]:
 
 
 def parts_of(tensors: Iterable[Tensor]) -> list[Tensor]:
-    return [part for x in tensors for part in x._parts or [x]]
+    return [part for x in tensors for part in x._nodes]

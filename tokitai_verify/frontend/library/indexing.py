@@ -128,7 +128,8 @@ def nonzero(x: Tensor) -> Tensor:
     `n` is a new symbolic size, which each call takes from the data.
     """
     builder = traced("nonzero", x)._builder
-    if x._name not in builder.nonzeros:
+    searched = x.domain, *(node._name for node in x._nodes)
+    if searched not in builder.nonzeros:
         found = x._truth().flatten()
         ones = found.astype(i64)
         total, ranges = found._type.shape[0], [*builder.sizes.values()]
@@ -141,5 +142,5 @@ def nonzero(x: Tensor) -> Tensor:
         rest, rows = x._apply(Slice(0, ZERO, 1, axis_of(count)), rest).unsqueeze(0), list[Tensor]()
         for length in map(builder.measure, x.shape[:0:-1]):
             rest, rows = rest // length, [rest % length, *rows]
-        builder.nonzeros[x._name] = concat([rest, *rows], 0) if x.ndim else rest[:0]
-    return builder.nonzeros[x._name]
+        builder.nonzeros[searched] = concat([rest, *rows], 0) if x.ndim else rest[:0]
+    return builder.nonzeros[searched]

@@ -127,7 +127,7 @@ def _check_by_elements(builder: Builder, start: int, result: Tensor) -> None:
             scalars.add(node.name)
         elif types[node.name].shape and not wholes.isdisjoint(node.args):
             wholes.add(node.name)
-    if not wholes.isdisjoint(part._name for part in result._parts or [result]):
+    if not wholes.isdisjoint(part._name for part in result._nodes):
         raise InputError("a stage's formula gives one element, and not a whole tensor")
 
 
