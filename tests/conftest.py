@@ -19,6 +19,7 @@ import shim
 from hypothesis import settings
 from support import needs
 
+import tokitai_verify as tv
 from tokitai_verify import eager
 from tokitai_verify.checker.obligation import Obligation
 from tokitai_verify.checker.statements import catalogue, modules_of
@@ -168,6 +169,13 @@ def gpu(request):
     elif hardware != request.param:
         pytest.skip(f"the hardware is {hardware}")
     return request.param
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    monkeypatch.setattr(tv.ops, "_entries", dict(tv.ops._entries))
+    monkeypatch.setattr(tv.ops, "_broken", None)
+    monkeypatch.setattr(tv.ops, "strict", False)
 
 
 @pytest.fixture

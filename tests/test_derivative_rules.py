@@ -25,10 +25,7 @@ from tokitai_verify.reference.operators import computed
 
 NAMES = (f"test.rule{n}" for n in itertools.count())
 
-
-@pytest.fixture(autouse=True)
-def own_registry(monkeypatch):
-    monkeypatch.setattr(REGISTRY, "_entries", dict(REGISTRY._entries))
+pytestmark = pytest.mark.usefixtures("own_registry")
 
 
 def proofs(program):

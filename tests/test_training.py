@@ -282,9 +282,7 @@ def test_another_run_is_not_resumed(change, named):
 
 
 @pytest.mark.filterwarnings("ignore:the op .* is registered again")
-def test_a_loss_keeps_its_identity_when_its_op_is_defined_again(monkeypatch):
-    monkeypatch.setattr(tv.ops, "_entries", dict(tv.ops._entries))
-
+def test_a_loss_keeps_its_identity_when_its_op_is_defined_again(own_registry):
     def trainer(by):
         kernels = {"reference": lambda y, by: y * by}
         scaled = tv.opaque("tests.scaled", kernels=kernels)(lambda y, *, by: (y.domain, y.shape))

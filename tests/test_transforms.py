@@ -213,9 +213,8 @@ def test_the_backward_graph_is_lean():
     assert [op[:3] for op in ops if op.startswith(("max", "mat"))] == ["mat", "max", "max", "mat"]
 
 
-def test_a_users_derivative_survives_vmap(monkeypatch):
+def test_a_users_derivative_survives_vmap(own_registry):
     """The body's own would be NaN where the exponential overflows."""
-    monkeypatch.setattr(tv.ops, "_entries", dict(tv.ops._entries))
     rules = {
         "vjp": lambda xs, y, g: (
             g * tv.sigmoid(xs[0] * xs[1]) * xs[1],
