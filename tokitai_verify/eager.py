@@ -18,7 +18,8 @@ from tokitai_verify.checker.obligation import Obligation
 from tokitai_verify.checker.statements import of_fact, of_theorem
 from tokitai_verify.compiling import built, device_for, proved, tuning_for
 from tokitai_verify.errors import InputError, RefutedError, UnprovedError
-from tokitai_verify.frontend.tensor import Builder, widened
+from tokitai_verify.frontend.builder import Builder
+from tokitai_verify.frontend.tensor import widened
 from tokitai_verify.frontend.tracer import Program
 from tokitai_verify.graph.graph import Model
 from tokitai_verify.graph.products import MatMul, SignedMatMul

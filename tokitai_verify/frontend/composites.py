@@ -17,6 +17,7 @@ from tokitai_verify.algebra.expr import TRUE
 from tokitai_verify.algebra.shapes import at_most, broadcast
 from tokitai_verify.algebra.viewed import COMPLEX, Complex, Quantised, Viewed
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.builder import Builder
 from tokitai_verify.frontend.lengths import Length
 from tokitai_verify.frontend.library import (
     concat,
@@ -32,7 +33,7 @@ from tokitai_verify.frontend.library import (
     where,
 )
 from tokitai_verify.frontend.library.operands import alike
-from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.graph.indexing import Scatter
 from tokitai_verify.graph.leaves import Fill
 from tokitai_verify.graph.moves import Broadcast, Reshape

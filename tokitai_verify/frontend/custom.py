@@ -15,10 +15,11 @@ import numpy as np
 from tokitai_verify.algebra.domains import Domain, TensorType
 from tokitai_verify.algebra.viewed import underlying
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.builder import Builder
 from tokitai_verify.frontend.custom_rules import PASSING, bound, seen
 from tokitai_verify.frontend.lengths import Relation, axis_of, spread
 from tokitai_verify.frontend.library.operands import traced
-from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.graph.custom import Call, Called, Opaque
 from tokitai_verify.graph.registry import REGISTRY, Registered
 from tokitai_verify.graph.staged import Require

@@ -7,7 +7,8 @@ from typing import Any
 from tokitai_verify.algebra.domains import Domain, TensorType
 from tokitai_verify.algebra.viewed import Viewed
 from tokitai_verify.errors import InputError
-from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.frontend.builder import Builder
+from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.graph.custom import Call, Called, Opaque
 from tokitai_verify.graph.registry import Rule
 

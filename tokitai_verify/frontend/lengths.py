@@ -14,7 +14,7 @@ from tokitai_verify.algebra.text import text
 from tokitai_verify.errors import InputError
 
 if TYPE_CHECKING:
-    from tokitai_verify.frontend.tensor import Builder
+    from tokitai_verify.frontend.builder import Builder
 
 Axes = int | Sequence[int] | None
 

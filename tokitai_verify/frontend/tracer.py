@@ -14,7 +14,8 @@ from typing import Any, overload
 from tokitai_verify.algebra.domains import TensorType
 from tokitai_verify.algebra.shapes import Sizes
 from tokitai_verify.errors import InputError
-from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.frontend.builder import Builder
+from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.graph.graph import Model
 from tokitai_verify.storage import PACKAGE
 

@@ -18,7 +18,8 @@ from tokitai_verify.algebra.exact import domain_named
 from tokitai_verify.algebra.expr import FALSE, ONE, TRUE, ZERO, Const, Expr, Read
 from tokitai_verify.algebra.types import BOOL, INDEX, MACHINE
 from tokitai_verify.errors import InputError
-from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.frontend.builder import Builder
+from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.graph.leaves import Constant, Input
 from tokitai_verify.kernel import ir
 from tokitai_verify.stages.ir import Buffer

@@ -15,8 +15,9 @@ from tokitai_verify.algebra.expr import Expr, within
 from tokitai_verify.algebra.shapes import Size
 from tokitai_verify.algebra.viewed import Viewed
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.builder import Builder
 from tokitai_verify.frontend.lengths import Length, Relation
-from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.frontend.tracer import TRACING
 from tokitai_verify.graph.graph import Graph, Model, Node
 from tokitai_verify.graph.indexing import Bind

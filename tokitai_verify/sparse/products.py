@@ -16,8 +16,8 @@ from tokitai_verify.algebra.exact import GF, QQ, Extension
 from tokitai_verify.algebra.facts import LIMBS
 from tokitai_verify.eager import Engine
 from tokitai_verify.exact.products import coefficients, from_coefficients, product, remainders
+from tokitai_verify.frontend.builder import Builder
 from tokitai_verify.frontend.library.sparse import unguarded
-from tokitai_verify.frontend.tensor import Builder
 from tokitai_verify.plan import Plan
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from tokitai_verify.algebra.domains import TensorType, f32, f64
 from tokitai_verify.errors import InputError
-from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.frontend.builder import Builder
+from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.frontend.tracer import TRACING, Program, program
 from tokitai_verify.graph.custom import Opaque
 from tokitai_verify.graph.graph import Draft, Graph

@@ -8,7 +8,8 @@ from dataclasses import replace
 from itertools import islice
 
 from tokitai_verify.algebra.viewed import underlying
-from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.frontend.builder import Builder
+from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.graph.custom import Called
 from tokitai_verify.graph.graph import Node
 from tokitai_verify.graph.indexing import Bind

@@ -11,9 +11,10 @@ import numpy as np
 
 from tokitai_verify.algebra.shapes import require_equal
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.builder import Builder
 from tokitai_verify.frontend.composites import zeros_like
 from tokitai_verify.frontend.lengths import position
-from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.frontend.tracer import TRACING
 from tokitai_verify.graph.leaves import Fill
 from tokitai_verify.transforms.chain import Tape, Values

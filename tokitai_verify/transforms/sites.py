@@ -11,7 +11,8 @@ from typing import Any
 from tokitai_verify.algebra.domains import TensorType
 from tokitai_verify.algebra.types import FLOATS, NARROW
 from tokitai_verify.errors import InputError
-from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.frontend.builder import Builder
+from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.frontend.tracer import TRACING
 from tokitai_verify.graph.custom import unmarked
 from tokitai_verify.graph.graph import Draft, Graph, Node, RuleUse

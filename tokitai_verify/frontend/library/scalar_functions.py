@@ -11,9 +11,10 @@ from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.types import to_bits
 from tokitai_verify.algebra.viewed import Viewed
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.builder import Builder
 from tokitai_verify.frontend.lengths import Axes, Length, positions
 from tokitai_verify.frontend.library.operands import traced
-from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.graph.group import Group, Member
 from tokitai_verify.graph.moves import Broadcast
 from tokitai_verify.graph.reductions import Reduce

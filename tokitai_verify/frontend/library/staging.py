@@ -21,8 +21,9 @@ from tokitai_verify.algebra.expr import ONE, Const, Expr
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.shapes import Shape, checked
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.builder import Builder
 from tokitai_verify.frontend.lengths import Length, axis_of, spread
-from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.frontend.tracer import TRACING
 from tokitai_verify.graph.graph import axes
 from tokitai_verify.graph.indexing import Gather, Indices

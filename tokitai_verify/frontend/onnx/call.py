@@ -10,6 +10,7 @@ import numpy as np
 from tokitai_verify.algebra.domains import Domain, f32, f64
 from tokitai_verify.algebra.expr import Expr
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.builder import Builder
 from tokitai_verify.frontend.lengths import Length, position
 from tokitai_verify.frontend.onnx.sizes import Sizes
 from tokitai_verify.frontend.onnx.syntax import Body, Signature
@@ -24,7 +25,7 @@ from tokitai_verify.frontend.onnx.values import (
     dtype_numbered,
     dtype_of,
 )
-from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.graph.graph import MAX_NODES
 from tokitai_verify.graph.leaves import Input
 

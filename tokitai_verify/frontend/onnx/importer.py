@@ -13,6 +13,7 @@ from tokitai_verify.algebra.expr import ZERO, Expr
 from tokitai_verify.algebra.shapes import SizeClash
 from tokitai_verify.algebra.text import text
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.builder import Builder
 from tokitai_verify.frontend.onnx.call import Call, Result
 from tokitai_verify.frontend.onnx.ops.table import BY_DOMAIN, FOLDS
 from tokitai_verify.frontend.onnx.sizes import Sizes
@@ -29,7 +30,7 @@ from tokitai_verify.frontend.onnx.syntax import (
     opsets_of,
 )
 from tokitai_verify.frontend.onnx.values import Known, Unknown, Value, dim, dtype_of, is_small
-from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.graph.graph import MAX_NODES
 from tokitai_verify.graph.leaves import Fill
 from tokitai_verify.graph.moves import Slice

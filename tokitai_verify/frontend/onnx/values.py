@@ -10,8 +10,9 @@ from tokitai_verify.algebra.domains import Domain, native
 from tokitai_verify.algebra.expr import Const, Expr
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend import library
+from tokitai_verify.frontend.builder import Builder
 from tokitai_verify.frontend.lengths import Length, axis_of
-from tokitai_verify.frontend.tensor import Builder, Tensor
+from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.graph.leaves import Constant
 from tokitai_verify.graph.op import Op
 
