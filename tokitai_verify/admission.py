@@ -60,11 +60,7 @@ def admit(
     if not (obligations := derivation.obligations):
         raise UnprovedError("the plan has no obligations, so nothing would be shown of it")
     if signer:
-        word = f"{SIGNATURE} {signer}"
-        entries = tuple(
-            Entry(digest(o.digest, word), o.kind, o.claim, o.span, "axiom", word, 0.0)
-            for o in obligations
-        )
+        entries = tuple(signed_entry(obligation, signer) for obligation in obligations)
     else:
         try:
             entries = discharge(obligations, effort)
@@ -75,6 +71,13 @@ def admit(
     ledger = Ledger(model.graph.digest, numerics, entries, derivation.steps)
     ledger = replace(ledger, device=derivation.device, degradations=derivation.degradations)
     return Admitted(model, derivation, ledger)
+
+
+def signed_entry(found: Obligation, signer: str) -> Entry:
+    word = f"{SIGNATURE} {signer}"
+    return Entry(
+        digest(found.digest, word), found.kind, found.claim, found.span, "axiom", word, 0.0
+    )
 
 
 def _audit(obligations: Sequence[Obligation], entries: Sequence[Entry]) -> None:

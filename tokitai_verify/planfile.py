@@ -50,9 +50,16 @@ class Saved:
     """None for a plan whose target is the reference."""
     sources: dict[str, bytes]
     claims: Counter[tuple[str, str, str]]
+    ledger: dict[str, Any]
+    """`ledger.json`, as it stands."""
     writer: str
     signer: str | None = None
     """The key that was asked for, and that signed it."""
+
+    @property
+    def by_this_code(self) -> bool:
+        """The file's own word. Another release may derive other obligations, or other text."""
+        return self.writer == code_digest(".")
 
     def check_copies(self, sources: dict[str, str], ledger: Ledger) -> None:
         """The stored source and ledger are for people to read, and nothing relies on them.
@@ -60,7 +67,7 @@ class Saved:
         If this very code wrote the file, they must be what it has just derived again, or the file
         would show its readers one thing and run another.
         """
-        if self.writer != code_digest("."):
+        if not self.by_this_code:
             return
         for name in SOURCES.values():
             if self.sources.get(name, b"") != sources.get(name, "").encode():
@@ -194,7 +201,8 @@ def _read(path: Path, archive: _Archive) -> Saved:
             "it was edited: it holds members or settings that its format does not have"
         )
     claims = Counter((entry["kind"], entry["claim"], entry["span"]) for entry in ledger["entries"])
-    return Saved(path, model, target, numerics, proposal, sources, claims, settings["writer"])
+    writer = settings["writer"]
+    return Saved(path, model, target, numerics, proposal, sources, claims, ledger, writer)
 
 
 def _signed(path: Path, trust: signatures.KeyFile) -> tuple[str, bytes]:

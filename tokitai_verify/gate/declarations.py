@@ -79,10 +79,8 @@ class Environment:
             if axiom.kind != "axiom":
                 continue
             if axiom.module:
-                made = "._native." in axiom.name
-                how = " (compiled code decided it) in" if made else ","
                 place = self.place(axiom).removeprefix(f"{axiom.name}, ")
-                yield f"axiom {axiom.name}{how} {place}", self._above(number)
+                yield f"axiom {axiom.name}, {place}", self._above(number)
             # The kernel lets no theorem rest on the unsafe axioms, which serve the compiler.
             elif axiom.name not in lean.ALLOWED_AXIOMS and not axiom.unsafe:
                 what = "sorry" if axiom.name == "sorryAx" else f"axiom {axiom.name}"

@@ -17,6 +17,7 @@ from tokitai_verify.provers import lean, lean_install
 
 BUILD, KERNEL, AXIOMS, RECORD = "lake build", "leanchecker", "axioms", "replay.json"
 _LAKEFILES = ("lakefile.toml", "lakefile.lean")
+_LEANS_OWN = ("Init", "Std", "Lean", "Lake")
 _SHOWN = 3
 _LONGEST_CAUSE = 1200
 
@@ -51,21 +52,25 @@ def _complaint(rejected: lean.Rejected, folder: Path) -> str:
     text = rejected.output.replace(f"{folder.resolve()}/", "").replace(f"{folder}/", "")
     text = text[max(text.find("error: "), 0) :].removeprefix("error: ")
     first = re.split(r"^(?:error: |warning: |[✖⚠✔] )", text, flags=re.MULTILINE)[0].strip()
-    if stray := re.fullmatch(r"unknown (?:target|module source path) `(?:\./)?(.*)`", first):
+    if stray := re.match(
+        r"(?:unknown target|unknown package|invalid \w+ specifier) .(.*?)[`':]", first
+    ):
         return f"{stray[1]} belongs to no library or executable of the lakefile"
     return first[:_LONGEST_CAUSE]
 
 
 def _build(program: Path, folder: Path, sources: Sequence[str]) -> tuple[dict[str, str], str]:
     """Each module's source, and what Lean said of them."""
-    targets = [f"./{source}:olean" for source in sources]
+    targets = [f"{source}:olean" for source in sources]
     log = lean.lake(program, folder, "build", "--keep-toolchain", *targets)
-    built = lean.lake(program, folder, "query", "--quiet", *targets).split("\n")[
-        -len(targets) - 1 :
-    ]
-    paths = (Path(line.rpartition("/lib/lean/")[2]).with_suffix("") for line in built[:-1])
-    modules = (".".join(n if n.isidentifier() else f"«{n}»" for n in path.parts) for path in paths)
-    return dict(zip(modules, sources, strict=True)), log
+    built = lean.lake(program, folder, "query", "--quiet", *targets).splitlines()[-len(targets) :]
+    modules = {}
+    for source, line in zip(sources, built, strict=True):
+        parts = Path(line.rpartition("/lib/lean/")[2]).with_suffix("").parts
+        if parts[0] in _LEANS_OWN:
+            raise InputError(f"{source} would take the place of Lean's own {parts[0]}")
+        modules[".".join(part if part.isidentifier() else f"«{part}»" for part in parts)] = source
+    return modules, log
 
 
 def _kernel_faults(program: Path, folder: Path, modules: Mapping[str, str]) -> list[str]:
