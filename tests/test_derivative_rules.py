@@ -154,11 +154,33 @@ def test_a_mutated_rule_is_refuted_and_no_proof_serves_it(mutant, monkeypatch):
             checked(wrong, honest)
 
 
+def outright(program):
+    """Each claim is offered as its own proof, so that no trial stands between it and z3."""
+    (rule,) = stated(model_of(program).graph)
+    return checked(program, [(claim.statement,) for _, claim in rule.claims])
+
+
 def test_z3_refutes_a_false_claim_that_is_offered_as_its_own_proof():
     program = tv.vjp(traced(user(lambda x: x * x, vjp=lambda xs, y, g: g * xs[0]), x="N"))
-    (rule,) = stated(model_of(program).graph)
     with pytest.raises(tv.RefutedError, match=r"refuted: \[derivative\] the vjp of test"):
-        checked(program, [(claim.statement,) for _, claim in rule.claims])
+        outright(program)
+
+
+def test_z3_refutes_a_vmap_rule_that_takes_another_member():
+    def mapped(rule):
+        return tv.vmap(traced(user(lambda x: x * x, vmap=rule), x="N"))
+
+    assert outright(mapped(lambda xs, batched: xs[0] * xs[0]))[0]
+    with pytest.raises(tv.RefutedError, match=r"refuted: \[batching\] the vmap of test"):
+        outright(mapped(lambda xs, batched: xs[0] * xs[0][::-1]))
+
+
+def test_an_empty_maximum_in_a_rule_does_not_empty_the_claim():
+    def vjp(xs, y, g):
+        return tv.where(xs[0][:0].max() < 0, 7 * g, 2 * g * xs[0])
+
+    with pytest.raises(tv.RefutedError, match=r"refuted: \[derivative\]"):
+        outright(tv.vjp(traced(user(lambda x: x * x, vjp=vjp), x="N")))
 
 
 def test_the_claims_are_about_the_nodes_that_the_program_holds():

@@ -12,11 +12,13 @@ from tokitai_verify.algebra.domains import f32
 from tokitai_verify.algebra.equations import HOLE, Use
 from tokitai_verify.algebra.expr import ONE, ZERO, App, Const, Function, Read, Var, apply
 from tokitai_verify.algebra.laws import THEOREMS
+from tokitai_verify.algebra.opens import Atlas, Open
 from tokitai_verify.checker.block import kernel_obligations
 from tokitai_verify.checker.equality import instantiate
 from tokitai_verify.checker.infinities import require_real
 from tokitai_verify.checker.plan import Deriving, derive
 from tokitai_verify.checker.proposal import Launch, Proposal, Rewrite
+from tokitai_verify.graph.covers import Glue
 from tokitai_verify.graph.graph import Draft, Node
 from tokitai_verify.graph.group import Group, Member
 from tokitai_verify.graph.indexing import Gather, Indices
@@ -25,6 +27,7 @@ from tokitai_verify.graph.moves import Pad, Reshape, Slice, Transpose
 from tokitai_verify.graph.pointwise import Add, Apply, Mul, Neg, Relu, Sub
 from tokitai_verify.graph.products import MatMul, SoftmaxProduct
 from tokitai_verify.graph.reductions import Max, Min
+from tokitai_verify.graph.staged import Reindex
 from tokitai_verify.plan import Options, Plan
 from tokitai_verify.producers.choices import Chooser
 from tokitai_verify.producers.planner import plan
@@ -107,6 +110,22 @@ def test_a_new_node_may_not_read_past_its_operand(past):
             rewrite("v1", ("none", NOTHING, "v0"), ("all", past, "none"), ("r", Neg(), "all")),
             rewrite("none", ("zeros", zeros)),
             rewrite("r", ("whole", whole), through=["all", "zeros"]),
+        )
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_new_gluing_may_not_read_past_its_sections(fused):
+    """With an open that does not cover, these would turn `-a` into `-a[[0, 1, 0, 1]]`."""
+    glue = Glue(0, Atlas((4,), (Open((0,), (2,)),), ("half",)))
+    again = Reindex((Const(2),), (Var("i0") % 2,))
+    whole = Group(1, (Member(again, (0,)), Member(glue, (1,)), Member(Neg(), (2,))))
+    half, past = Slice(0, ZERO, 1, Const(2)), Group(1, (Member(glue, (0,)),)) if fused else glue
+    with pytest.raises(tv.RefutedError, match=r"\[cover\] the opens cover the space"):
+        compiled(
+            traced(lambda a: -a, a=(4,)),
+            rewrite("v1", ("half", half, "v0"), ("all", past, "half"), ("r", Neg(), "all")),
+            rewrite("half", ("again", again, "v0")),
+            rewrite("r", ("whole", whole, "v0"), through=["all", "again"]),
         )
 
 

@@ -255,6 +255,13 @@ def test_the_second_must_take_every_size_that_the_first_does():
     assert not found.proved and {"$N": 0} in [lead.sizes for lead in found.leads]
 
 
+def test_the_checker_refutes_a_condition_on_sizes_that_only_the_second_has():
+    functions = (lambda x: x.sum(0), lambda x: x.sum(0) + x[0] * 0)
+    pair = paired(*(tv.program(function, **BYTES) for function in functions))
+    with pytest.raises(tv.RefutedError, match=r"\[guard\] the second program.*\n  at N = 0"):
+        discharge(derive(pair, {}).obligations, Effort())
+
+
 def test_sizes_that_depend_on_data_are_shared_only_if_the_data_are():
     def places(test):
         return lambda x: tv.nonzero(test(x))[0]

@@ -24,7 +24,7 @@ from tokitai_verify.algebra.expr import (
 from tokitai_verify.algebra.opens import Index
 from tokitai_verify.checker.equality import equal_by
 from tokitai_verify.checker.halos import KIND, Evidence, element, instance, key, on_open, reads
-from tokitai_verify.checker.obligation import require
+from tokitai_verify.checker.obligation import Obligation, require
 from tokitai_verify.checker.proposal import Rewrite
 from tokitai_verify.graph.covers import Compatible, Glue, has_covers
 from tokitai_verify.graph.graph import Draft, Graph, Node, axes
@@ -52,6 +52,15 @@ def _owned(proof: Evidence, op: Glue) -> None:
     )
     claim = "the opens cover the space, and each point is taken from its place in its owner"
     proof.at_points(claim, tuple(map(Const, atlas.shape)), goal, atlas.tables)
+
+
+def of_new(node: Node) -> list[Obligation]:
+    """A gluing whose opens do not cover would read its last section outside that one's shape."""
+    proof = Evidence()
+    for op in node.op.members:
+        if isinstance(op, Glue):
+            _owned(proof, op)
+    return proof.obligations
 
 
 def of_check(op: Compatible) -> Evidence:

@@ -67,14 +67,15 @@ def _elements(graph: Graph) -> dict[str, Operand]:
     return {label: values[name] for label, name in (*inputs, *graph.outputs)}
 
 
-def _in_reals(*roots: Expr) -> tuple[Sequence[Expr], Expr]:
+def _in_reals(of_op: Sequence[Expr], of_rules: Sequence[Expr]) -> tuple[Sequence[Expr], Expr]:
     """With every float a real number, which no conversion rounds; and that maxima have terms.
 
-    Such a maximum may start from its first term, which spares z3 the infinity.
+    Such a maximum may start from its first term, which spares z3 the infinity. Only the op's own
+    are assumed to have terms, or a rule could narrow what is claimed of it.
     """
     filled: dict[Expr, None] = {}
 
-    def change(node: Expr) -> Expr:
+    def change(node: Expr, assumes: bool) -> Expr:
         match node:
             case _ if node.type not in REALS:
                 return node
@@ -85,12 +86,15 @@ def _in_reals(*roots: Expr) -> tuple[Sequence[Expr], Expr]:
             case Fold(init=start, extent=extent) if start == f64.constant("lowest"):
                 found = joined(node := _as_real(node))  # type: ignore[arg-type]
                 plain = isinstance(node, Fold) and node.step.head() == "max"
-                if found and plain and all(name[0] == "$" for name in extent.free):
+                of_sizes = all(name[0] == "$" for name in extent.free)
+                if found and plain and of_sizes and (assumes or (extent > 0) in filled):
                     filled[extent > 0] = None
                     return node.rebuilt((extent, found[1](ZERO), node.parts[2]))
         return _as_real(node)
 
-    return [transform(root, change) for root in roots], all_of(filled)
+    roots = [transform(root, partial(change, assumes=True)) for root in of_op]
+    roots += [transform(root, partial(change, assumes=False)) for root in of_rules]
+    return roots, all_of(filled)
 
 
 def _as_real(node: Expr) -> Expr:
@@ -131,7 +135,8 @@ def _of_derivatives(use: RuleUse, facts: tuple[Expr, ...]) -> Iterator[tuple[str
             sides["its jvp"] = _slope(values.get("t"), i, f"t{n}", j)
         if use.kind == "vjp":
             sides["its vjp"] = _slope(values.get(f"g{n}"), j, "g", i)
-        (value, *entries), filled = _in_reals(y.at(i), *sides.values())
+        of_definition, *of_rules = sides.values()
+        (value, *entries), filled = _in_reals([y.at(i), of_definition], of_rules)
         exists = (defined(each, frozenset()) & is_number(each) for each in (value, entries[0]))
         when = all_of([inside((*i, *j), (*y.type.shape, *shape)), filled, *exists])
         given = (*facts, _ranges((*i, *j), (*y.type.shape, *shape)))

@@ -233,6 +233,7 @@ class Deriving:
             if condition not in self.facts:
                 claim = f"{rule} meets what {node.op} requires of the sizes"
                 yield Obligation("rewrite", claim, Query(self.facts, condition))
+        yield from covers.of_new(node)
 
     def transforms(self, proofs: Iterable[Proof]) -> Iterator[Stated]:
         """Gives the rules that are left unproved."""

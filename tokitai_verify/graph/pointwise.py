@@ -231,11 +231,6 @@ class Convert(Op):
     saturate: bool = False
     """Whether an fp8 result overflows to its largest number instead. Other domains ignore it."""
 
-    @property
-    def widens(self) -> bool:
-        """Whether it gives what the storage-only floats are computed in."""
-        return self.domain == f32.name
-
     def infer(self, args: Sequence[TensorType]) -> TensorType:
         if args[0].domain not in NATIVE or domain_named(self.domain) not in NATIVE:
             raise InputError(
