@@ -18,7 +18,7 @@ from tokitai_verify.provers import lean, lean_install
 BUILD, KERNEL, AXIOMS, RECORD = "lake build", "leanchecker", "axioms", "replay.json"
 _LAKEFILES = ("lakefile.toml", "lakefile.lean")
 _LEANS_OWN = ("Init", "Std", "Lean", "Lake")
-_SHOWN = 3
+_SHOWN = 10
 _LONGEST_CAUSE = 1200
 
 
