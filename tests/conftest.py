@@ -24,7 +24,7 @@ from tokitai_verify import eager
 from tokitai_verify.checker.obligation import Obligation
 from tokitai_verify.checker.statements import catalogue, modules_of
 from tokitai_verify.kernel.devices import DEVICES
-from tokitai_verify.provers import lean, lean_install, workers
+from tokitai_verify.provers import lean, lean_install, solver, workers
 from tokitai_verify.provers.discharge import Effort, discharge
 from tokitai_verify.runtime import toolchain
 from tokitai_verify.runtime.gpu import device, module
@@ -118,6 +118,13 @@ def pytest_configure(config):
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would go through every test and module
+
+
+@pytest.fixture(scope="module")
+def z3():
+    worker = solver.Solver()
+    yield worker
+    worker.close()
 
 
 def _chosen(request, monkeypatch):
