@@ -70,7 +70,7 @@ def thorough(*values):
 
 
 def needs(program):
-    """Skip where a GPU's compiler is missing, but never in CI, which installs them."""
+    """Skip where a compiler or the browser is missing, but never in CI, which installs them."""
     toolkit = os.environ.get("CUDA_HOME" if program == "nvcc" else "ROCM_PATH", "")
     if not (shutil.which(program) or shutil.which(program, path=f"{toolkit}/bin")):
         assert not os.environ.get("TOKITAI_TEST_ALL_COMPILERS"), f"{program} is missing"

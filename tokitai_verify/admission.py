@@ -1,6 +1,7 @@
 """The only door to an executable."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from tokitai_verify.checker.derivation import Derivation
@@ -30,6 +31,26 @@ class Admitted:
         return {name: Admitted(Model(graph, {}), own, self.ledger) for name, (graph, own) in parts}
 
 
+@dataclass(frozen=True)
+class Refusal:
+    """How far `admit` came. Its error carries this as `refusal`, for reports."""
+
+    model: Model
+    derivation: Derivation | None = None
+    obligation: Obligation | None = None
+
+
+@contextmanager
+def _refusing(model: Model, derivation: Derivation | None = None) -> Iterator[None]:
+    try:
+        yield
+    except TokitaiError as error:
+        # An error that words a counterexample is raised while that is handled.
+        failed = getattr(error, "obligation", getattr(error.__context__, "obligation", None))
+        vars(error)["refusal"] = Refusal(model, derivation, failed)
+        raise
+
+
 Explain = Callable[[Counterexample, Model, Derivation, str], TokitaiError]
 
 
@@ -48,7 +69,8 @@ def admit(
     proposal and numerics. Its word then stands in for the provers'. `explain` words a refusal.
     """
     effort.progress("checking", 0, 0)
-    derivation = derive(model.graph, proposal, numerics)
+    with _refusing(model):
+        derivation = derive(model.graph, proposal, numerics)
     weak = [f"{n.span}: {n.op} is tested at best, and never proved" for n in derivation.unproved]
     for rule in derivation.unshown:
         why = rule.obstacle or "no proof was found"
@@ -62,10 +84,11 @@ def admit(
     if signer:
         entries = tuple(signed_entry(obligation, signer) for obligation in obligations)
     else:
-        try:
-            entries = discharge(obligations, effort)
-        except Counterexample as found:
-            raise explain(found, model, derivation, numerics) from None
+        with _refusing(model, derivation):
+            try:
+                entries = discharge(obligations, effort)
+            except Counterexample as found:
+                raise explain(found, model, derivation, numerics) from None
         _audit(obligations, entries)
     entries += tuple(check(each, model.constants) for each in derivation.checks)
     ledger = Ledger(model.graph.digest, numerics, entries, derivation.steps)

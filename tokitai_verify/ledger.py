@@ -10,6 +10,7 @@ from tokitai_verify.algebra.laws import THEOREMS
 from tokitai_verify.algebra.text import text
 from tokitai_verify.checker.claims import REAL_LAWS
 from tokitai_verify.checker.derivation import Step
+from tokitai_verify.graph.graph import Graph
 
 FORMAT = 1
 DISCHARGING = frozenset({"proved", "derived", "checked", "axiom"})
@@ -111,6 +112,10 @@ class Ledger:
             *(f"that the provers accepted what was {signer}" for signer in signers),
         )
 
+    @property
+    def _verdict(self) -> str:
+        return "proved" if self.entries and not self.unproved else "unknown"
+
     def _has(self, kind: str) -> bool:
         return any(entry.kind == kind for entry in self.entries)
 
@@ -122,6 +127,24 @@ class Ledger:
     def to_json(self) -> str:
         head = {"format": FORMAT, "claim": self.claim, "trusted": self.trusted}
         return json.dumps(head | asdict(self), indent=1)
+
+    def _card(self, facts: dict[str, list[str]], *graphs: tuple[str, Graph]) -> str:
+        from tokitai_verify.display.cards import Figure, Table, card
+
+        rules = Counter(step.rule for step in self.rewrites)
+        lines = facts | {
+            "not proved": [*self.unproved],
+            "rewrites": [", ".join(f"{rule} ×{n}" for rule, n in rules.items())] * bool(rules),
+            "degraded": [*self.degradations, *self.fallbacks],
+            "trusted": [*self.trusted],
+        }
+        rows = [(*key, count) for key, count in self.counts().items()]
+        table = Table(("obligations", "discharged by", "count"), rows)
+        claim = "proved in part " * bool(self.unproved) + self.claim
+        return card(self._verdict, claim, lines, table, [Figure(*each) for each in graphs])
+
+    def _repr_html_(self) -> str:
+        return self._card({})
 
     def __str__(self) -> str:
         rows = [f"  {kind:<12}{n:>5}  {prover}" for (kind, prover), n in self.counts().items()]

@@ -40,7 +40,7 @@ def includes(mode: str, other: str) -> bool:
     return MODES.index(mode) >= MODES.index(other)
 
 
-def _spelled(statement: Query | Statement) -> str:
+def spelled(statement: Query | Statement) -> str:
     if isinstance(statement, Statement):
         return statement.text
     return text(statement.goal) if statement.theory == "finite" else str(script(statement))
@@ -49,7 +49,7 @@ def _spelled(statement: Query | Statement) -> str:
 def with_statements(admitted: Admitted) -> Ledger:
     """The ledger with the full text of what each prover was asked."""
     pairs = zip(admitted.ledger.entries, admitted.derivation.obligations, strict=False)
-    entries = tuple(replace(entry, statement=partial(_spelled, o.statement)) for entry, o in pairs)
+    entries = tuple(replace(entry, statement=partial(spelled, o.statement)) for entry, o in pairs)
     return replace(admitted.ledger, entries=entries + admitted.ledger.entries[len(entries) :])
 
 
@@ -61,7 +61,7 @@ def exported_proofs(admitted: Admitted) -> dict[str, str]:
             theorems.append(obligation.statement)
         elif obligation.statement.theory != "finite":
             head = f"; {obligation.claim!a}\n; Expected: sat, then unsat.\n"
-            files[f"{number:04}-{obligation.kind}.smt2"] = head + _spelled(obligation.statement)
+            files[f"{number:04}-{obligation.kind}.smt2"] = head + spelled(obligation.statement)
     return files | {"Binding.lean": binding_file(tuple(theorems))}
 
 

@@ -167,6 +167,18 @@ class Plan:
         )
         return "Plan({} -> {})".format(*sides)
 
+    def _repr_html_(self) -> str:
+        graphs = [("the program", self._model.graph)]
+        if self._admitted:
+            graphs.append(("after rewriting and fusion", self._admitted.derivation.graph))
+        sides = {"inputs": self.inputs, "outputs": self.outputs}
+        facts = {name: [f"{k}: {v}" for k, v in side.items()] for name, side in sides.items()}
+        facts |= {
+            "sizes": [size._range for size in graphs[0][1].sizes],
+            "target": [self._options.target],
+        }
+        return self._ledger._card(facts, *graphs)
+
     def _driver(self, node: Node) -> Driver:
         if isinstance(node.op, Opaque):
             return unproved.driver(node, self._options.numerics, self._options.mode)

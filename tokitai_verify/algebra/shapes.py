@@ -36,6 +36,10 @@ class Size:
         """The prefix keeps a user's names apart from every name that the compiler makes."""
         return Var(f"${self.name}")
 
+    @property
+    def _range(self) -> str:
+        return f"{self.min} ≤ {self.name} ≤ {'2^40' if self.max == MAX_SIZE else self.max}"
+
 
 Sizes = tuple[Size, ...]
 

@@ -10,10 +10,12 @@ from tokitai_verify.checker.constants import OfConstants
 from tokitai_verify.checker.derivatives import Stated
 from tokitai_verify.checker.lowering import Pass, passes
 from tokitai_verify.checker.obligation import Obligation
-from tokitai_verify.checker.proposal import Variant
+from tokitai_verify.checker.proposal import Part, Rewrite, Variant
 from tokitai_verify.graph.custom import Opaque
 from tokitai_verify.graph.graph import Graph, Node
 from tokitai_verify.kernel.ir import Kernel
+
+Subject = Rewrite | Node | Kernel | Part | str
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Derivation:
     unshown: tuple[Stated, ...] = ()
     """The rules of transforms of which the obligations do not show all that is claimed."""
     checks: tuple[OfConstants, ...] = ()
+    debts: tuple[tuple[Subject, tuple[str, ...]], ...] = ()
+    """For reports: what gave rise to the obligations, by their digests, in the checker's order."""
 
     def ways(self, name: str, sizes: Mapping[str, int]) -> list[list[Pass]]:
         """The launches of each variant of a node: first those whose `when` holds, in order."""

@@ -18,7 +18,7 @@ from tokitai_verify.algebra.types import BOOL, INDEX, INTEGER
 from tokitai_verify.checker import claims, covers
 from tokitai_verify.checker.block import degradations, kernel_obligations
 from tokitai_verify.checker.constants import OfConstants, of_constants
-from tokitai_verify.checker.derivation import Derivation, Step
+from tokitai_verify.checker.derivation import Derivation, Step, Subject
 from tokitai_verify.checker.derivatives import Stated, stated
 from tokitai_verify.checker.equality import equal_by, needed_laws
 from tokitai_verify.checker.halos import Evidence
@@ -55,8 +55,10 @@ def derive(source: Graph, proposal: Proposal, numerics: str) -> Derivation:
 def _derive(source: Graph, proposal: Proposal, plan: "Deriving") -> Derivation:
     guards = [node for node in plan.draft.live(source.roots) if node.demands]
     for node in plan.gluings.written:
+        plan.turn_to("gluings")
         plan.rests_on("glue", node.span, plan.gluings.of_glue(node))
     for rewrite in proposal.rewrites:
+        plan.turn_to(rewrite)
         plan.rewrite(rewrite)
     guards = [node for node in guards if node.name not in plan.gluings.waived]
     roots = [node.name for node in source.inputs.values()]
@@ -73,8 +75,10 @@ def _derive(source: Graph, proposal: Proposal, plan: "Deriving") -> Derivation:
     offered = {launch.node: launch.variants for launch in proposal.launches}
     variants = {}
     for part in proposal.parts:
+        plan.turn_to(part)
         plan.part(part)
     for node in graph.nodes:
+        plan.turn_to(node)
         if node.op.locality == "view":
             plan.view(node)
             if isinstance(node.op, Compatible):
@@ -88,16 +92,19 @@ def _derive(source: Graph, proposal: Proposal, plan: "Deriving") -> Derivation:
             variants[node.name] = offered[node.name]
             for variant in variants[node.name]:
                 plan.launch(node, variant)
+    plan.turn_to("layout")
     for statement in of_flattening():
         plan.add("", [Obligation("layout", f"row-major offsets: {statement.theorem}", statement)])
     for kernel in proposal.screens:
-        plan.add("the guards", kernel_obligations(kernel))
+        plan.add("the guards", kernel_obligations(kernel), kernel)
         require(not degradations(kernel), "a screen has an inexact instruction")
+    plan.turn_to("transforms")
     unshown = tuple(plan.transforms(proposal.proofs))
     obligations, steps = tuple(plan.found.values()), tuple(plan.steps)
     derivation = Derivation(
         graph, variants, steps, obligations, proposal.screens, plan.parts, unshown, (*plan.checks,)
     )
+    derivation = replace(derivation, debts=tuple(plan.debts))
     devices = {kernel.device for kernel in derivation.kernels} - {""}
     screened = [kernel.stages for kernel in proposal.screens if kernel.device]
     require(len(devices) < 2, "it has kernels for two kinds of GPU")
@@ -117,6 +124,13 @@ class Deriving:
         self.checks: list[OfConstants] = []
         self.checked: set[Hashable] = set()
         self.parts: dict[str, tuple[Graph, Derivation]] = {}
+        self.lowered: dict[Hashable, tuple[str, ...]] = {}
+        self.subject: Subject = ""
+        self.debts: list[tuple[Subject, tuple[str, ...]]] = []
+
+    def turn_to(self, subject: Subject) -> None:
+        self.subject = subject
+        self.debts.append((subject, ()))
 
     def know(self, bound: Iterable[str]) -> None:
         """Of the sizes that depend on data, only these may now be named, or assumed guarded."""
@@ -127,11 +141,15 @@ class Deriving:
         names = (size.var.name for size in self.source.sizes)
         self.sizes = Scope({name: INDEX for name in names if name not in unbound})
 
-    def add(self, span: str, obligations: Iterable[Obligation]) -> tuple[str, ...]:
+    def add(
+        self, span: str, obligations: Iterable[Obligation], kernel: Kernel | None = None
+    ) -> tuple[str, ...]:
         placed = [replace(obligation, span=span) for obligation in obligations]
         for obligation in placed:
             self.found.setdefault(obligation.digest, obligation)
-        return tuple(obligation.digest for obligation in placed)
+        digests = tuple(obligation.digest for obligation in placed)
+        self.debts.append((kernel or self.subject, digests))
+        return digests
 
     def record(self, rule: str, span: str, uses: Iterable[Use], digests: tuple[str, ...]) -> None:
         equations = [EQUATIONS[name] for name in dict.fromkeys(use.equation for use in uses)]
@@ -291,7 +309,7 @@ class Deriving:
         if (key := (id(kernel), position)) not in self.checked:
             # A replay would start from an unwritten output, and so blame the wrong thing.
             found = Checker(kernel, inputs[position]).run()
-            self.add(node.span, (replace(obligation, kernel=None) for obligation in found))
+            self.add(node.span, (replace(obligation, kernel=None) for obligation in found), kernel)
             self.checked.add(key)
 
     def launch(self, node: Node, variant: Variant) -> None:
@@ -302,20 +320,21 @@ class Deriving:
         require(fresh, f"a temporary of {node.name} has the name of another value")
         for _, _, each in launches:
             if id(each.kernel) not in self.checked:
-                self.add(node.span, kernel_obligations(each.kernel))
+                self.add(node.span, kernel_obligations(each.kernel), each.kernel)
                 self.checked.add(id(each.kernel))
             self.sizes.check(each.work, INDEX)
             self.degraded(node, each.kernel)
         self.sizes.check(variant.when, BOOL)
         if variant.in_place:
             self.in_place(node, variant, variant.in_place)
+        alike: Hashable = None
         if not (variant.uses or variant.split) and operands.keys() >= {*variant.args}:
             # Such a variant names nothing but operands, so a repeated layer has the same queries.
             places = tuple(map(node.args.index, (*node.args, *variant.args)))
             own = (id(variant.kernel), variant.sizes, self.facts)
-            if (alike := (node.op, *operands.values(), places, own)) in self.checked:
+            if (alike := (node.op, *operands.values(), places, own)) in self.lowered:
+                self.debts.append((self.subject, self.lowered[alike]))
                 return
-            self.checked.add(alike)
         defined = self.draft.operand(node.name, [node.name]).at(axes(len(type.shape)))
         lowering = Lowering(self.sizes, self.facts, self.numerics, operands, {})
         found = list(lowering.computes(variant, str(node.op), type, represented(defined)))
@@ -324,7 +343,7 @@ class Deriving:
         ):
             claim = "a float sum of products is within its error bound, in any order"
             found.append(Obligation("rounding", claim, of_dot_error()))
-        digests = self.add(node.span, found)
+        digests = self.lowered[alike] = self.add(node.span, found)
         splits = [use for _, _, each in launches if each.split for use in each.split.uses]
         if uses := splits + [use for _, _, each in launches for use in each.uses]:
             if self.numerics == "real" and any(needs_finite(EQUATIONS[u.equation]) for u in uses):

@@ -83,6 +83,14 @@ Weighing = Annotated[
 Unproved = Annotated[
     bool, typer.Option("--allow-unproved", help="Take opaque ops, which are tested at best.")
 ]
+Ranges = Annotated[
+    list[str] | None,
+    typer.Option("--range", metavar="NAME=LOW:HIGH", help="What an input holds; or NAME=finite."),
+]
+Trust = Annotated[
+    Path | None,
+    typer.Option(metavar="PUBKEY", help="Take this key's signature in place of the provers."),
+]
 Inputs = Annotated[
     list[str] | None,
     typer.Option(

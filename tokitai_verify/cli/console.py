@@ -67,7 +67,7 @@ class Progress:
 def ledger_facts(ledger: "Ledger") -> Facts:
     counts = [{"kind": k, "prover": p, "count": n} for (k, p), n in ledger.counts().items()]
     return {
-        "verdict": "proved" if ledger.entries and not ledger.unproved else "unknown",
+        "verdict": ledger._verdict,
         "claim": ledger.claim,
         "numerics": ledger.numerics,
         "obligations": counts,
@@ -103,16 +103,25 @@ def _show(facts: Facts) -> None:
             print(f"{name.replace('_', '-'):<13}{printable(value, sys.stdout)}")
 
 
-def refuse(error: Exception, as_json: bool) -> int:
+def outcome_of(error: Exception) -> tuple[str, int, str]:
+    """The verdict, the exit status and the message."""
     verdict, status = next((v, s) for kind, v, s in _OUTCOMES if isinstance(error, kind))
     message = f"internal error: {error!r}" if status == 4 else str(error)
+    return verdict, status, message
+
+
+def headed(verdict: str, message: str) -> str:
+    return message if message.startswith(verdict) else f"{verdict}: {message}"
+
+
+def refuse(error: Exception, as_json: bool) -> int:
+    verdict, status, message = outcome_of(error)
     if status == 4 and os.environ.get("TOKITAI_DEBUG") == "1":
         traceback.print_exception(error)
     if as_json:
         facts = {"format": FORMAT, "verdict": verdict, "message": message}
         print(json.dumps(facts | getattr(error, "facts", {})))
-    shown = message if message.startswith(verdict) else f"{verdict}: {message}"
-    print(printable(shown, sys.stderr), file=sys.stderr)
+    print(printable(headed(verdict, message), sys.stderr), file=sys.stderr)
     return status
 
 

@@ -9,6 +9,7 @@ from tokitai_verify.cli.arguments import (
     Json,
     Numerics,
     Program,
+    Ranges,
     Timeout,
     check_destination,
     examples,
@@ -25,12 +26,7 @@ def equiv(
     a: Program,
     b: Program,
     numerics: Numerics = "real",
-    ranges: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--range", metavar="NAME=LOW:HIGH", help="What an input holds; or NAME=finite."
-        ),
-    ] = None,
+    ranges: Ranges = None,
     counterexample: Annotated[
         Path | None,
         typer.Option(metavar="FILE.npz", help="Write the input, and two subgraphs beside it."),

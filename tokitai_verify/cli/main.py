@@ -20,6 +20,7 @@ from tokitai_verify.cli import (
     ops,
     planner,
     programs,
+    report,
     rule,
 )
 from tokitai_verify.cli.arguments import EXAMPLES, Command
@@ -39,6 +40,7 @@ COMMANDS: tuple[Command, ...] = (
     matrices.det,
     matrices.rank,
     equiv.equiv,
+    report.report,
     experts.train,
     experts.infer,
     experts.serve,

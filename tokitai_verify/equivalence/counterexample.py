@@ -51,6 +51,9 @@ class Counterexample:
     nodes: tuple[str | None, str | None] = (None, None)
     """The place of the first diverging node in A, and in B."""
     _excerpts: Excerpts | None = field(default=None, repr=False)
+    _names: tuple[str, ...] = field(default=(), repr=False)
+    """The names of those two nodes."""
+    _difference: Difference | None = field(default=None, repr=False)
 
     @cached_property
     def subgraphs(self) -> "tuple[onnx.ModelProto, onnx.ModelProto] | None":
@@ -72,11 +75,13 @@ class Counterexample:
     def subgraph_inputs(self) -> dict[str, np.ndarray]:
         return dict(self._excerpts.inputs) if self._excerpts else {}
 
-    def __str__(self) -> str:
+    def _rows(self) -> list[tuple[str, str]]:
         rows = [(f"in {side}", node) for side, node in zip("AB", self.nodes, strict=True) if node]
         rows += [("input", f"{label} = {_array(x)}") for label, x in self.inputs.items()]
-        rows += [("found as", self.origin), ("evidence", EVIDENCE[self.evidence])]
-        return "\n".join([self.reason, *(f"  {name:<11}{said}" for name, said in rows)])
+        return [*rows, ("found as", self.origin), ("evidence", EVIDENCE[self.evidence])]
+
+    def __str__(self) -> str:
+        return "\n".join([self.reason, *(f"  {name:<11}{said}" for name, said in self._rows())])
 
 
 def _array(array: np.ndarray) -> str:
@@ -104,10 +109,10 @@ def named(sizes: dict[str, int]) -> dict[str, int]:
 def explained(replay: Replay, located: Difference, found: Difference) -> Counterexample:
     """The diverging nodes are those of one difference, and all else is of a plainer one."""
     case, site = found.case, replay.site(located)
-    facts: dict[str, Any] = {"output": found.output}
+    facts: dict[str, Any] = {"output": found.output, "_difference": found}
     if site:
         facts |= {"nodes": tuple(node.span or str(node.op) for node in site[0].nodes)}
-        facts |= {"_excerpts": site[1]}
+        facts |= {"_excerpts": site[1], "_names": tuple(node.name for node in site[0].nodes)}
     reason = found.complaint
     if found.wrong is not None:
         at, count = _worst(found), int(np.count_nonzero(found.wrong))

@@ -30,6 +30,7 @@ _CLAIMS = {
     "bounded": "no element is infinite",
     "indices": "the indices are in range",
 }
+_WHOLE = (SECOND, "")
 _JUMPS = (*ROUNDINGS, "floor_divide", "remainder", "fmod", "equal", "convert")
 
 
@@ -43,6 +44,8 @@ class Derivation:
     """Whether the obligations, once discharged, show the programs equivalent."""
     jumps: tuple[Piece, ...]
     """Where an ulp in a constant could become a whole unit: `floor(x * c)` is no `floor(x / 3)`."""
+    owners: list[tuple[int, str]]
+    """For each obligation and then each entry, its side and node. Those of the whole have none."""
 
 
 def _jumps(root: Expr) -> set[Expr]:
@@ -120,7 +123,7 @@ def derive(pair: Pair, witnesses: Witnesses, *, assumed: bool = False) -> Deriva
     needs = () if assumed else comparison.conditions()
     found = [Obligation("guard", "the second program takes the first's sizes", q) for q in needs]
     programs = (pair.first.graph.digest, pair.second.graph.digest, pair.numerics, repr(pair.ranges))
-    inexact = _Inexact(comparison)
+    inexact, owners, checkers = _Inexact(comparison), [_WHOLE] * len(found), list[tuple[int, str]]()
     for side, node in comparison.nodes():
         before = len(accepted)
         for witness in witnesses.get((side, node.name), ()):
@@ -136,6 +139,8 @@ def derive(pair: Pair, witnesses: Witnesses, *, assumed: bool = False) -> Deriva
                 entries.append(Entry(key, "constant", said, node.span, "checked", "enumeration", 0))
                 accepted += [each] * (each.ulps > 0)
             comparison.accept(side, node, witness)
+        owners += [(side, node.name)] * (len(found) - len(owners))
+        checkers += [(side, node.name)] * (len(entries) - len(checkers))
         if side == SECOND:
             inexact.follow(node, accepted=len(accepted) > before)
     complete &= not inexact.jumps
@@ -149,4 +154,5 @@ def derive(pair: Pair, witnesses: Witnesses, *, assumed: bool = False) -> Deriva
         entries.append(
             Entry(digest(*programs), "congruence", said, "", "derived", "the checker", 0)
         )
-    return Derivation(found, entries, tuple(accepted), complete, (*inexact.jumps.values(),))
+    owners += checkers + [_WHOLE] * complete
+    return Derivation(found, entries, tuple(accepted), complete, (*inexact.jumps.values(),), owners)

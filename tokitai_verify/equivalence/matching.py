@@ -191,4 +191,5 @@ def prove(pair: Pair, effort: Effort) -> Outcome:
     derivation = derive(pair, search.witnesses, assumed=bool(unmet))
     entries = (*discharge(derivation.obligations, effort), *derivation.entries)
     pieces, leads = (*search.pieces, *needs, *derivation.jumps), tuple(attempts.leads)
-    return Outcome(entries, pieces, derivation.complete, derivation.accepted, leads)
+    grounds = tuple(derivation.obligations), tuple(derivation.owners)
+    return Outcome(entries, pieces, derivation.complete, derivation.accepted, leads, *grounds)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tokitai_verify.checker.obligation import Obligation
 from tokitai_verify.ledger import Entry
 
 
@@ -49,3 +50,7 @@ class Outcome:
     """Whether the checker found the outputs equal, with no piece open."""
     accepted: tuple[Accepted, ...] = ()
     leads: tuple[Lead, ...] = ()
+    obligations: tuple[Obligation, ...] = ()
+    """Those of the first entries. The checker saw to the others itself."""
+    owners: tuple[tuple[int, str], ...] = ()
+    """The side and the node that each entry is about."""

@@ -1,8 +1,8 @@
 """Whether B may stand for A: the corpus, then the prover, and then the prover's leads."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tokitai_verify.algebra.types import MAX_SIZE
@@ -14,7 +14,7 @@ from tokitai_verify.equivalence.outcome import Accepted, Outcome, Piece
 from tokitai_verify.equivalence.pair import Mismatch, Pair, paired
 from tokitai_verify.equivalence.testing import Differential, Tester, shown
 from tokitai_verify.errors import InputError, ToolchainError, UnprovedError
-from tokitai_verify.graph.graph import Model
+from tokitai_verify.graph.graph import Graph, Model
 from tokitai_verify.ledger import Entry
 from tokitai_verify.plan import Options
 from tokitai_verify.progress import bar_if_slow
@@ -44,6 +44,9 @@ class Equivalence:
     notes: tuple[str, ...] = ()
     """Why there is no answer, beside the open pieces."""
     entries: tuple[Entry, ...] = ()
+    _graphs: tuple[Graph, ...] = field(default=(), repr=False)
+    _outcome: Outcome | None = field(default=None, repr=False)
+    """For reports: the two programs, and the pieces by their nodes' names."""
 
     def __bool__(self) -> bool:
         return self.verdict == "proved"
@@ -67,9 +70,13 @@ class Equivalence:
             return _TRUSTED[0], "the reference"
         return *_TRUSTED, *[REAL_LAWS] * any(e.claim.endswith(REAL_LAWS) for e in self.entries)
 
-    def __str__(self) -> str:
+    @property
+    def _headline(self) -> str:
         if self.counterexample:
-            return str(self.testing)
+            return "B cannot stand for A"
+        return self.claim if self else "no proof, and no counterexample"
+
+    def _rows(self) -> list[tuple[str, str]]:
         counts = Counter(entry.prover for entry in self.entries)
         rows = [("for", "; ".join(self.conditions))]
         rows += [("pieces", f"{len(self.proved)} proved, {len(self.open)} open")]
@@ -85,10 +92,25 @@ class Equivalence:
         rows += [("testing", self.testing._summary)]
         rows += [("evidence", ", ".join(f"{n} by {prover}" for prover, n in counts.items()))]
         rows += [("trusted", "; ".join(self.trusted) * bool(self.entries))]
-        head = f"proved: {self.claim}" if self else "unknown: no proof, and no counterexample"
-        return "\n".join([head, *(f"  {name:<11}{said}" for name, said in rows if said)])
+        return [(name, said) for name, said in rows if said]
+
+    def __str__(self) -> str:
+        if self.counterexample:
+            return str(self.testing)
+        rows = (f"  {name:<11}{said}" for name, said in self._rows())
+        return "\n".join([f"{self.verdict}: {self._headline}", *rows])
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from tokitai_verify.display.cards import Figure, card
+
+        found, facts = self.counterexample, defaultdict(list)
+        for name, said in found._rows() if found else self._rows():
+            facts[name].append(said)
+        marks = [{name: "fault"} for name in found._names] if found and found._names else [{}, {}]
+        figures = [*map(Figure, "AB", self._graphs, marks)]
+        return card(self.verdict, found.reason if found else self._headline, facts, None, figures)
 
 
 def _between(piece: Piece) -> str:
@@ -123,6 +145,7 @@ def _with_outcome(result: Equivalence, pair: Pair, outcome: Outcome) -> Equivale
         open=tuple(piece for piece in pieces if piece.reason),
         accepted=tuple(replace(c, node=b.get(c.node, c.node)) for c in outcome.accepted),
         entries=outcome.entries,
+        _outcome=outcome,
     )
 
 
@@ -164,12 +187,15 @@ def decided(
     try:
         pair = paired(a, b, numerics, ranges)
     except Mismatch as mismatch:
+        pair = mismatch.unfit
         try:
-            return Equivalence("refuted", numerics, shown(mismatch))
+            result = Equivalence("refuted", numerics, shown(mismatch))
         except UnprovedError as error:
             untested = Differential(numerics, None, 0, 0, 0, 0, 0)
-            return Equivalence("unknown", numerics, untested, notes=(str(error),))
-    return _searched(pair, effort)
+            result = Equivalence("unknown", numerics, untested, notes=(str(error),))
+    else:
+        result = _searched(pair, effort)
+    return replace(result, _graphs=(pair.first.graph, pair.second.graph))
 
 
 def equiv(

@@ -95,7 +95,9 @@ def proved(written: Handwritten, options: Options, keep_target: bool) -> Plan:
     try:
         return Plan(model, proposal, options, explain=lambda found, *_: found)
     except (RefutedError, UnprovedError) as failure:
-        raise Verdict(inference, wanted, options, line).of(failure) from None
+        error = Verdict(inference, wanted, options, line).of(failure)
+        vars(error)["refusal"] = vars(failure).get("refusal")
+        raise error from None
 
 
 def is_handwritten(plan: Plan) -> bool:

@@ -76,7 +76,7 @@ class RuleVerdict:
             return f"{line} ({'as' if found.counterexample else 'not as'} the rule says)"
         return line + " (not claimed)" * (names[0] not in self.holds)
 
-    def __str__(self) -> str:
+    def _lines(self) -> list[str]:
         judged = [name for name in self.domains if self.domains[name].verdict != INAPPLICABLE]
         runs = [list(names) for _, names in groupby(judged, self._fate)]
         runs += filter(None, [[name for name in self.domains if name not in judged]])
@@ -88,7 +88,15 @@ class RuleVerdict:
             f"covers {what}" + f" (in {', '.join(names)})" * (len(covered) > 1)
             for what, names in covered.items()
         )
-        return "\n  ".join([f"{self.rule} ({self.span}): {self.verdict}", *lines])
+        return lines
+
+    def __str__(self) -> str:
+        return "\n  ".join([f"{self.rule} ({self.span}): {self.verdict}", *self._lines()])
+
+    def _repr_html_(self) -> str:
+        from tokitai_verify.display.cards import card
+
+        return card(self.verdict, self.rule, {"at": [self.span], "by domain": self._lines()})
 
     def _facts(self) -> dict[str, Any]:
         domains = {

@@ -1,0 +1,1 @@
+"""Graphs as SVG, and the cards that notebooks show. It knows nothing of proofs."""
