@@ -85,3 +85,14 @@ def test_a_value_cannot_leave_its_program():
     traced(lambda a: kept.append(a) or a, a="M")
     with pytest.raises(tv.InputError, match="outside the program"):
         traced(lambda a: a + kept[0], a="M")
+
+
+@pytest.mark.parametrize("trace", [tv.program, tv.rule])
+def test_a_postponed_annotation_that_names_a_local_is_an_input_error(trace):
+    local = tv.f32[3]
+
+    def function(x: "local"):
+        return x, x
+
+    with pytest.raises(tv.InputError, match=r"parameter x is text.*'local' is not defined"):
+        trace(function)

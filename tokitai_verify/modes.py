@@ -11,7 +11,6 @@ from tokitai_verify.admission import Admitted
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.exact import Semiring
 from tokitai_verify.algebra.expr import App, Expr, Var
-from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.laws import LAWS, TWIN_LAWS
 from tokitai_verify.algebra.text import text
 from tokitai_verify.algebra.types import CARRIER, from_bits
@@ -27,10 +26,11 @@ from tokitai_verify.reference import samples
 from tokitai_verify.reference.arithmetic import exact_arithmetic
 from tokitai_verify.reference.evaluate import reference
 from tokitai_verify.reference.operators import same_bits
+from tokitai_verify.runtime.tasks import shape_at
 
 MODES = ("fast", "audited", "checked", "reference", "research")
 """Each includes those before it."""
-_CORPUS_SIZES = (1, 2, 7, 17, 33, 70)
+AWKWARD_LENGTHS = (1, 2, 7, 17, 33, 70)
 _LAW_SAMPLES = 4096
 
 Arrays = dict[str, np.ndarray]
@@ -73,7 +73,7 @@ def check_invariants(graph: Graph, sizes: Mapping[str, int], results: Arrays) ->
         if size := graph.types[name].domain.size:
             found["every element is reduced"] = bool((result < size).all())
         if node.op.invariant:
-            shapes = [tuple(evaluate(n, sizes) for n in graph.types[a].shape) for a in node.args]
+            shapes = [shape_at(graph.types[a], sizes) for a in node.args]
             found[node.op.invariant] = node.op.holds(result, shapes)
         for invariant, holds in found.items():
             if not holds:
@@ -107,10 +107,7 @@ def check_users_invariants(
 
 def _inputs(graph: Graph, sizes: Mapping[str, int], draw: Any) -> Arrays:
     types = {label: graph.types[node.name] for label, node in graph.inputs.items()}
-    return {
-        label: draw(type.domain, tuple(evaluate(axis, sizes) for axis in type.shape))
-        for label, type in types.items()
-    }
+    return {label: draw(type.domain, shape_at(type, sizes)) for label, type in types.items()}
 
 
 def small_integer_inputs(graph: Graph, sizes: Mapping[str, int]) -> Arrays:
@@ -126,7 +123,7 @@ def small_integer_inputs(graph: Graph, sizes: Mapping[str, int]) -> Arrays:
 def corpus(graph: Graph) -> Iterator[Arrays]:
     """Seeded inputs at awkward sizes, with and without boundary values."""
     random = np.random.default_rng(0)
-    lengths = _CORPUS_SIZES if len(graph.sizes) <= 4 else _CORPUS_SIZES[:3]
+    lengths = AWKWARD_LENGTHS if len(graph.sizes) <= 4 else AWKWARD_LENGTHS[:3]
     for share in (0.0, 0.1) * 4:
         sizes = {
             s.var.name: int(np.clip(random.choice(lengths), s.min, s.max))

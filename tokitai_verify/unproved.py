@@ -15,14 +15,13 @@ from tokitai_verify.errors import InputError, RefutedError
 from tokitai_verify.graph.custom import Call, Opaque
 from tokitai_verify.graph.graph import Graph, Node
 from tokitai_verify.ledger import Entry
-from tokitai_verify.modes import includes
+from tokitai_verify.modes import AWKWARD_LENGTHS, includes
 from tokitai_verify.reference import samples
 from tokitai_verify.reference.operators import same_bits
 from tokitai_verify.runtime.tasks import Driver, shape_at
 from tokitai_verify.storage import digest
 
 _CASES = 6
-_LENGTHS = (1, 2, 7, 17, 33, 70)
 _LONGEST = 4096
 
 
@@ -44,7 +43,7 @@ def _compare(call: Call, numerics: str, got: np.ndarray, want: np.ndarray, place
 
 def admitted_sizes(graph: Graph, random: np.random.Generator) -> Iterator[dict[str, int]]:
     """Awkward ones; and then, since conditions may be strict, all alike at each length."""
-    drawn = (random.choice(_LENGTHS, len(graph.sizes)).tolist() for _ in range(8 * _CASES))
+    drawn = (random.choice(AWKWARD_LENGTHS, len(graph.sizes)).tolist() for _ in range(8 * _CASES))
     alike = ([n] * len(graph.sizes) for n in range(1, _LONGEST + 1))
     for lengths in chain(drawn, alike):
         pairs = zip(graph.sizes, lengths, strict=True)

@@ -26,6 +26,7 @@ from tokitai_verify.graph.indexing import Bind, Indices
 from tokitai_verify.graph.leaves import Fill, Iota
 from tokitai_verify.graph.moves import Slice
 from tokitai_verify.graph.pointwise import Convert
+from tokitai_verify.runtime.tasks import shape_at
 
 Inputs = dict[str, np.ndarray]
 Sizes = dict[str, int]
@@ -48,11 +49,6 @@ class Draw:
     name: str
     sizes: Sizes
     inputs: Callable[[], Inputs]
-
-
-def shape_at(graph: Graph, name: str, sizes: Mapping[str, int]) -> tuple[int, ...]:
-    """That of the array which the reference holds."""
-    return tuple(evaluate(axis, sizes) for axis in underlying(graph.types[name]).shape)
 
 
 @dataclass(frozen=True)
@@ -179,7 +175,8 @@ class Corpus:
         """Each input has a stream of its own, so that no other input bears on its values."""
         inputs = {}
         for label, node in self.graph.inputs.items():
-            stream, shape = Stream(self.seed, number, label), shape_at(self.graph, node.name, sizes)
+            stream = Stream(self.seed, number, label)
+            shape = shape_at(underlying(self.graph.types[node.name]), sizes)
             with np.errstate(all="ignore"):
                 array = kind(self.source(label, sizes), stream, shape)
             inputs[label] = packed(array, self.graph.types[node.name].domain)

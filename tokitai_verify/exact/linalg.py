@@ -11,8 +11,8 @@ from tokitai_verify.algebra.exact import QQ, ZZ
 from tokitai_verify.errors import InputError, SingularError
 from tokitai_verify.exact import modular, rational
 from tokitai_verify.exact.certificates import Factors, check_product
+from tokitai_verify.exact.elements import over_denominators
 from tokitai_verify.exact.elimination import Elimination
-from tokitai_verify.exact.products import over_denominators
 from tokitai_verify.exact.rings import Ring
 
 

@@ -16,6 +16,7 @@ from tokitai_verify.algebra.domains import Domain, i64
 from tokitai_verify.algebra.exact import GF, QQ, ZZ, Extension
 from tokitai_verify.algebra.facts import LIMBS
 from tokitai_verify.eager import Engine, product_shape
+from tokitai_verify.exact.elements import filled, over_denominators
 
 _EXACT_TERMS = 2**16
 """This many products of signed bytes cannot leave an int32."""
@@ -29,7 +30,7 @@ def product(a: np.ndarray, b: np.ndarray, domain: Domain, engine: Engine) -> np.
         return np.asarray(engine.matmul(a.view(np.int64), b.view(np.int64), i64)).view(np.uint64)
     shape = product_shape(a.shape, b.shape)
     if not math.prod(shape) * a.shape[-1]:
-        return np.full(shape, Fraction(0) if domain == QQ else 0, domain.dtype)
+        return filled(domain, *shape)
     if b.ndim <= 2:
         whole = _of_matrices(a.reshape(-1, a.shape[-1]), b.reshape(len(b), -1), domain, engine)
         return whole.reshape(shape)
@@ -48,12 +49,6 @@ def _of_matrices(a: np.ndarray, b: np.ndarray, domain: Domain, engine: Engine) -
         return each(Fraction, product(left, right.T, ZZ, engine), rows * columns.T)
     whole = _of_integers(a.astype(object), b.astype(object), engine)
     return (whole % domain.modulus).astype(domain.dtype) if domain.modulus else whole
-
-
-def over_denominators(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Integers, and a column of the denominators that their rows are over."""
-    common = np.array([math.lcm(*(x.denominator for x in row)) for row in a], object)[:, None]
-    return each(lambda x, scale: x.numerator * (scale // x.denominator), a, common), common
 
 
 def _pairs(left: np.ndarray, right: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,11 @@ def _residues(a: np.ndarray, ring: Ring) -> np.ndarray:
     return np.asarray(a % ring.domain.modulus).astype(ring.dtype)
 
 
+def centred(x: Any, modulus: int) -> Any:
+    """The residues that are nearest to zero."""
+    return (x + modulus // 2) % modulus - modulus // 2
+
+
 def denominator(x: int, modulus: int) -> int:
     """Of the fraction with the smallest terms that is x modulo this."""
     previous, rest, before, factor, small = modulus, x, 0, 1, math.isqrt(modulus // 2)
@@ -62,7 +68,7 @@ def _lifted(field: Ring, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, int]
     for value in x.flat:
         if min(scaled := value * common % modulus, modulus - scaled) ** 2 > modulus // 2:
             common *= denominator(scaled, modulus)
-    return (x * common + modulus // 2) % modulus - modulus // 2, common
+    return centred(x * common, modulus), common
 
 
 def null_space(a: np.ndarray, engine: Engine) -> np.ndarray:
@@ -121,5 +127,4 @@ def determinant(a: np.ndarray, engine: Engine) -> int:
             break
         if rank(a, engine) < len(a):
             return 0
-    modulus = ring.domain.modulus or 0
-    return int((unit + modulus // 2) % modulus - modulus // 2)
+    return int(centred(unit, ring.domain.modulus or 0))

@@ -1,7 +1,6 @@
 """Arithmetic on arrays of a commutative ring. Products of matrices go to proved kernels."""
 
 import math
-from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -12,6 +11,7 @@ from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.exact import GF, Extension
 from tokitai_verify.algebra.polynomials import digits, number
 from tokitai_verify.eager import Engine
+from tokitai_verify.exact.elements import filled
 from tokitai_verify.exact.products import coefficients, from_coefficients, product, remainders
 
 
@@ -22,12 +22,11 @@ class Ring:
         self.domain, self.engine, self.dtype = domain, engine, domain.dtype
 
     def zeros(self, *shape: int) -> np.ndarray:
-        rational = self.domain.is_field and not self.domain.size
-        return np.full(shape, Fraction(0) if rational else 0, self.dtype)
+        return filled(self.domain, *shape)
 
     def identity(self, rows: int, columns: int) -> np.ndarray:
         found = self.zeros(rows, columns)
-        np.fill_diagonal(found, self.zeros(1) + int(self.domain.size != 1))
+        np.fill_diagonal(found, filled(self.domain, one=True))
         return found
 
     def matmul(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:

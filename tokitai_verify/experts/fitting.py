@@ -19,6 +19,7 @@ from tokitai_verify.errors import InputError
 from tokitai_verify.experts.data import Examples
 from tokitai_verify.experts.model import CHOSEN, EXPERTS, Mixture
 from tokitai_verify.experts.predictor import Card, Predictor, Scaling, read_model
+from tokitai_verify.frontend.lengths import whole
 from tokitai_verify.ledger import Ledger
 from tokitai_verify.plan import Options
 from tokitai_verify.runtime import memory
@@ -27,7 +28,7 @@ from tokitai_verify.storage import digest
 from tokitai_verify.training import AdamW, Checkpoint, System, Trainer
 from tokitai_verify.training.progress import Batches, Progress
 from tokitai_verify.training.step import traced
-from tokitai_verify.training.values import amount, whole
+from tokitai_verify.training.values import amount
 
 _VALUES_OF_A_LAYER = 8
 """For each row and unit, the most that the forward and the backward pass keep."""

@@ -155,8 +155,10 @@ def positions(axes: Axes, rank: int) -> list[int]:
     return found
 
 
-def whole(value: object, what: str, least: int | None = None) -> int:
-    if not isinstance(value, Integral) or (least is not None and int(value) < least):
-        bound = "" if least is None else f" that is at least {least}"
-        raise InputError(f"{what} must be a whole number{bound}, not {value!r}")
-    return int(value)
+def whole(value: Any, what: str, least: int = 0, most: int = 2**63 - 1) -> int:
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if is_whole and least <= value <= most:
+        return int(value)
+    plain = most == 2**63 - 1 and not (is_whole and value > most)
+    bounds = f"that is at least {least}" if plain else f"from {least} to {most}"
+    raise InputError(f"{what} must be a whole number {bounds}, not {value!r:.80}")

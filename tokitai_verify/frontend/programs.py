@@ -3,13 +3,12 @@
 import os
 import runpy
 import sys
-import traceback
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from tokitai_verify.errors import InputError
-from tokitai_verify.frontend.tracer import Program
+from tokitai_verify.frontend.tracer import Program, last_line
 from tokitai_verify.graph.graph import Model
 
 
@@ -58,12 +57,8 @@ def defined_in(path: Path) -> dict[str, Any]:
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        lines = [
-            f":{f.lineno}"
-            for f in traceback.extract_tb(error.__traceback__)
-            if f.filename == str(path)
-        ]
-        raise InputError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
+        line = last_line(error, str(path))
+        raise InputError(f"{path}{line}: {type(error).__name__}: {error}") from error
     finally:
         sys.path.remove(folder)
 

@@ -8,7 +8,7 @@ from tokitai_verify.algebra.expr import ONE, ZERO, Const, Expr, maximum, minimum
 from tokitai_verify.algebra.shapes import Shape
 from tokitai_verify.algebra.text import text
 from tokitai_verify.errors import InputError
-from tokitai_verify.frontend.lengths import Length, axis_of, whole
+from tokitai_verify.frontend.lengths import Length, axis_of
 from tokitai_verify.graph.moves import Slice
 
 Normal = Callable[[Expr], Expr]
@@ -30,8 +30,9 @@ def _place(bound: Any, size: Expr, normal: Normal) -> Expr:
 
 
 def _range(key: slice, size: Expr, normal: Normal) -> tuple[Expr, int, Expr]:
-    step = 1 if key.step is None else whole(key.step, "a slice's step")
-    if not step:
+    if not isinstance(key.step, Integral | None):
+        raise InputError(f"a slice's step must be a whole number, not {key.step!r}")
+    if not (step := 1 if key.step is None else int(key.step)):
         raise InputError("a slice's step cannot be zero")
     first, last = (ZERO, size) if step > 0 else (size - 1, Const(-1))
     after, before = (maximum, minimum) if step > 0 else (minimum, maximum)

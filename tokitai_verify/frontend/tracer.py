@@ -54,15 +54,32 @@ def _users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
     return "the program"
 
 
+def last_line(error: BaseException, file: str) -> str:
+    """`:12`, if that is the last line of the file which the error passed; or else nothing."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return ["", *(f":{line}" for frame, line in frames if frame.f_code.co_filename == file)][-1]
+
+
+def annotation_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+    """One that is postponed is read among the names of the function's module."""
+    if not isinstance(declared := parameter.annotation, str):
+        return declared
+    try:
+        return eval(declared, inspect.unwrap(function).__globals__)
+    except (NameError, AttributeError, SyntaxError) as error:
+        raise InputError(
+            f"the annotation of parameter {parameter.name} is text, and cannot be read at the top "
+            f"of its module: {error}"
+        ) from None
+
+
 def _signature(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, TensorType]:
     parameters = inspect.signature(function).parameters
     if unknown := given.keys() - parameters.keys():
         raise InputError(f"the function has no parameter {', '.join(sorted(unknown))}")
     types = {}
     for name, parameter in parameters.items():
-        declared = given.get(name, parameter.annotation)
-        if isinstance(declared, str):
-            declared = eval(declared, inspect.unwrap(function).__globals__)  # postponed annotation
+        declared = given[name] if name in given else annotation_of(function, parameter)
         if isinstance(declared, TensorType):
             types[name] = declared
         elif parameter.default is parameter.empty or name in given:

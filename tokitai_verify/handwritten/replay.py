@@ -21,6 +21,7 @@ from tokitai_verify.reference.evaluate import cross_check, reference
 from tokitai_verify.reference.interpreter import Fault
 from tokitai_verify.reference.operators import same_bits
 from tokitai_verify.reference.samples import ordinary
+from tokitai_verify.runtime.tasks import shape_at
 
 _STATEMENTS = 200_000
 """To be interpreted in all, in the search; and as many again to make the sizes smaller."""
@@ -132,7 +133,7 @@ class Replay:
         random = np.random.default_rng(0)
         for label, node in self.graph.inputs.items():
             type = self.graph.types[node.name]
-            shape, dtype = tuple(evaluate(n, sizes) for n in type.shape), type.domain.dtype
+            shape, dtype = shape_at(type, sizes), type.domain.dtype
             if kind == "rounding" or dtype.kind == "b":
                 yield label, ordinary(random, dtype, shape)
                 continue

@@ -1,7 +1,6 @@
 """Schedules: steps on the specification's own loop nest. They end as the text of a kernel."""
 
 import ast
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,7 +11,7 @@ from tokitai_verify.algebra.exact import domain_named
 from tokitai_verify.algebra.expr import Const, Expr, Read, Var, transform, walk
 from tokitai_verify.checker.kernel import LANES, MAX_UNROLL
 from tokitai_verify.errors import InputError
-from tokitai_verify.frontend.tracer import Program
+from tokitai_verify.frontend.tracer import Program, last_line
 from tokitai_verify.handwritten import language
 from tokitai_verify.handwritten.specification import Specification
 from tokitai_verify.handwritten.values import Formula
@@ -268,9 +267,8 @@ def schedule(
             text = _Text(nest)
             body = [*text.lines(0, text.element(text.out, False), {}, False)]
         except InputError as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            lines = [line, *(x.lineno for x in frames if x.filename == code.co_filename)]
-            raise InputError(f"{file}:{lines[-1]}: {error}") from None
+            place = last_line(error, code.co_filename) or f":{line}"
+            raise InputError(f"{file}{place}: {error}") from None
         names = [*map(_parameter, wanted.inputs)]
         (definition,) = ast.parse(
             "\n ".join([f"def schedule({', '.join([*names, 'out'])}):", *body])

@@ -14,6 +14,7 @@ from tokitai_verify.algebra.shapes import Size
 from tokitai_verify.algebra.types import FLOATS, MAX_RANK, SIGNED, TRUTH, UNSIGNED
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.tensor import Tensor
+from tokitai_verify.frontend.tracer import annotation_of
 
 REALS, RING = "reals", "ring"
 GROUPS = {"integers": SIGNED + UNSIGNED, "signed": SIGNED, "unsigned": UNSIGNED, "floats": FLOATS}
@@ -128,11 +129,9 @@ def _checked_ranks(ranks: Any, first: Parameter | None) -> tuple[int, ...]:
 def _defined(function: Callable[..., Any], holds: Any, fails: Any, ranks: Any) -> Rule:
     tensors, numbers, choices = {}, [], dict[str, Any]()
     for name, parameter in inspect.signature(function).parameters.items():
-        declared = parameter.annotation
+        declared = annotation_of(function, parameter)
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise InputError(f"parameter {name} must be an ordinary one, without * or /")
-        if isinstance(declared, str):
-            declared = eval(declared, inspect.unwrap(function).__globals__)  # postponed annotation
         if declared is int:
             numbers.append(name)
         elif declared is bool:

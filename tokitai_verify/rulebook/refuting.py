@@ -21,6 +21,7 @@ from tokitai_verify.provers.solver import Answer
 from tokitai_verify.reference import samples
 from tokitai_verify.reference.operators import converted
 from tokitai_verify.rulebook.replaying import Arrays, Counterexample, Replay, Sizes
+from tokitai_verify.runtime.tasks import shape_at
 
 _VECTOR = 2048
 _DRAWS = 30
@@ -84,7 +85,7 @@ class Search:
 
     def _shapes(self, sizes: Sizes) -> Iterator[tuple[str, Domain, tuple[int, ...]]]:
         for name, type in self.replay.inputs.items():
-            yield name, type.domain, tuple(evaluate(axis, sizes) for axis in type.shape)
+            yield name, type.domain, shape_at(type, sizes)
 
     @np.errstate(all="ignore")
     def _drawn(self, domain: Domain, shape: tuple[int, ...], kind: int) -> np.ndarray:

@@ -17,6 +17,7 @@ from tokitai_verify.reference.evaluate import NoRoom, evaluated
 from tokitai_verify.reference.operators import same_bits
 from tokitai_verify.reference.reals import DEFINED, Bounds, Reals, apart
 from tokitai_verify.rulebook.tracing import Case, Sides
+from tokitai_verify.runtime.tasks import shape_at
 
 MAX_ELEMENTS = 2**22
 _SHOWN = 24
@@ -68,7 +69,7 @@ class Replay:
         return self.sides.model(self.sides.left, self.sides.right, *self.sides.tests)
 
     def shape(self, name: str, sizes: Sizes) -> tuple[int, ...]:
-        return tuple(evaluate(axis, sizes) for axis in self.sides.draft.types[name].shape)
+        return shape_at(self.sides.draft.types[name], sizes)
 
     def admits(self, sizes: Sizes) -> bool:
         if not all(evaluate(fact, sizes) for fact in self.sides.facts):

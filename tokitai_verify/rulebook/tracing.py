@@ -1,6 +1,5 @@
 """A rule's function, run once for each domain and each value of what is enumerated."""
 
-import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,7 +17,7 @@ from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.builder import Builder
 from tokitai_verify.frontend.lengths import Length, Relation
 from tokitai_verify.frontend.tensor import Tensor
-from tokitai_verify.frontend.tracer import TRACING
+from tokitai_verify.frontend.tracer import TRACING, last_line
 from tokitai_verify.graph.graph import Graph, Model, Node
 from tokitai_verify.graph.indexing import Bind
 from tokitai_verify.rulebook.language import Axis, Parameter, Permutation, Rule
@@ -56,9 +55,7 @@ class Sides(Builder):
             return False
         except Exception as error:
             file = rule._function.__code__.co_filename
-            frames = traceback.walk_tb(error.__traceback__)
-            lines = [f":{line}" for frame, line in frames if frame.f_code.co_filename == file]
-            place = Path(file).name + "".join(lines[-1:])
+            place = Path(file).name + last_line(error, file)
             if isinstance(error, InputError):
                 raise type(error)(f"{place}: {error}", *getattr(error, "sizes", ())) from None
             raise Fault(f"{place}: {type(error).__name__}: {error}") from error

@@ -9,6 +9,7 @@ from tokitai_verify.algebra.arrays import in_domain
 from tokitai_verify.algebra.domains import i64
 from tokitai_verify.checker.constants import of_constants
 from tokitai_verify.errors import InputError, RefutedError
+from tokitai_verify.exact.elements import filled
 from tokitai_verify.frontend.library.sparse import unguarded
 from tokitai_verify.frontend.tensor import Tensor, widened
 from tokitai_verify.graph.reductions import AlternatingSum
@@ -17,7 +18,6 @@ from tokitai_verify.provers.constants import check
 from tokitai_verify.sheaves.base import Base, is_odd
 from tokitai_verify.sheaves.diagram import Diagram, shown
 from tokitai_verify.sheaves.maps import largest, negative
-from tokitai_verify.sparse.compressed import filled
 from tokitai_verify.sparse.matrix import Matrix
 
 

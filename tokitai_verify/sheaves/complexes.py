@@ -11,7 +11,8 @@ import numpy as np
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.eager import Engine, engine_for
 from tokitai_verify.errors import InputError
-from tokitai_verify.sheaves.given import domain_for, tolerance_for, whole
+from tokitai_verify.frontend.lengths import whole
+from tokitai_verify.sheaves.given import domain_for, tolerance_for
 from tokitai_verify.sheaves.maps import difference, largest
 from tokitai_verify.sparse.homology import Homology, RankCertificate
 from tokitai_verify.sparse.matrix import Matrix
@@ -20,7 +21,7 @@ MAX_DEGREE = 2**16
 
 
 def degree_of(degree: Any) -> int:
-    return whole(degree, "a degree", MAX_DEGREE)
+    return whole(degree, "a degree", 0, MAX_DEGREE)
 
 
 def _zero(domain: Domain, rows: int, columns: int) -> Matrix:

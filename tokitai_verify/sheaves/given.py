@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from tokitai_verify.algebra.arrays import as_array, in_domain
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.types import float_limits
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.lengths import whole
 from tokitai_verify.graph.sparse import MAX_AXIS, check_places
 from tokitai_verify.sheaves.base import Base, found
 from tokitai_verify.sheaves.building import of_edges
@@ -35,12 +36,6 @@ def tolerance_for(domain: Domain, tolerance: Any) -> float:
     if not (isinstance(tolerance, Real) and 0 <= float(tolerance) < np.inf):
         raise InputError(f"a tolerance is a number that is not negative, not {tolerance!r}")
     return float(tolerance)
-
-
-def whole(value: Any, what: str, most: int = MAX_AXIS) -> int:
-    if isinstance(value, bool) or not (isinstance(value, Integral) and 0 <= int(value) <= most):
-        raise InputError(f"{what} must be a whole number from 0 to {most}, not {value!r}")
-    return int(value)
 
 
 def _block(stalks: np.ndarray) -> int:
@@ -87,13 +82,15 @@ def _matrices(base: Base, domain: Domain, maps: Any) -> dict[int, np.ndarray]:
 def _stalks(base: Base, stalks: Any, matrices: dict[int, np.ndarray]) -> np.ndarray:
     """What is not given is read off the maps. Failing that, it is what those agree on, or 1."""
     if stalks is not None and not isinstance(stalks, Mapping):
-        return np.full(base.size, whole(stalks, "a stalk's dimension"))
+        return np.full(base.size, whole(stalks, "a stalk's dimension", 0, MAX_AXIS))
     sizes, arrows = np.full(base.size, -1), np.array([*matrices], np.int64)
     shapes = np.array([matrix.shape for matrix in matrices.values()], np.int64).reshape(-1, 2)
     sizes[base.upper[arrows]], sizes[base.lower[arrows]] = shapes.T
     usual = np.unique(shapes)
     for name, size in (stalks or {}).items():
-        sizes[base.number(name)] = whole(size, f"the dimension of the stalk at {name!r}")
+        sizes[base.number(name)] = whole(
+            size, f"the dimension of the stalk at {name!r}", 0, MAX_AXIS
+        )
     return np.where(sizes < 0, usual[0] if len(usual) == 1 else 1, sizes)
 
 
@@ -137,7 +134,7 @@ def of_arrays(
     if edges.size and (edges.ndim, edges.shape[-1], edges.dtype.kind in "iu") != (2, 2, True):
         raise InputError(f"edges must be integers [E, 2], not {edges.dtype}{list(edges.shape)}")
     named = max(int(edges.max()) + 1, 1) if edges.size else 0
-    count = whole(named if vertices is None else vertices, "the number of vertices")
+    count = whole(named if vertices is None else vertices, "the number of vertices", 0, MAX_AXIS)
     check_places(edges, count, "vertex")
     base = of_edges(range(count), edges.astype(np.int64).reshape(-1, 2), "DiGraph")
     tails, heads = _finite(tails, domain, "tails"), _finite(heads, domain, "heads")

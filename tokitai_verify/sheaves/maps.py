@@ -12,9 +12,10 @@ import numpy as np
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.eager import engine_for
 from tokitai_verify.errors import InputError
+from tokitai_verify.exact.elements import filled
 from tokitai_verify.exact.rings import ring_of
 from tokitai_verify.graph.sparse import MAX_AXIS
-from tokitai_verify.sparse.compressed import Compressed, filled, pointers_of, runs
+from tokitai_verify.sparse.compressed import Compressed, pointers_of, runs
 
 LARGEST_BLOCK = 8
 

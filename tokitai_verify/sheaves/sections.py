@@ -10,13 +10,14 @@ import numpy as np
 from tokitai_verify.covers.cover import Cover
 from tokitai_verify.eager import engine_for
 from tokitai_verify.errors import InputError
+from tokitai_verify.exact.elements import filled
 from tokitai_verify.sheaves import rounded
 from tokitai_verify.sheaves.base import Base, found, joined, ranked
 from tokitai_verify.sheaves.building import of_facets
 from tokitai_verify.sheaves.diagram import Diagram
 from tokitai_verify.sheaves.maps import Maps, largest
 from tokitai_verify.sheaves.morphisms import CellMap
-from tokitai_verify.sparse.compressed import Compressed, filled, pointers_of, runs
+from tokitai_verify.sparse.compressed import Compressed, pointers_of, runs
 from tokitai_verify.sparse.homology import null_space
 from tokitai_verify.sparse.matrix import Matrix
 

@@ -16,6 +16,7 @@ from tokitai_verify.covers.cover import Cover
 from tokitai_verify.covers.space import Space
 from tokitai_verify.eager import engine_for
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.lengths import whole
 from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.sheaves import building, cochains, given, networks, sections
 from tokitai_verify.sheaves.base import Base
@@ -89,7 +90,7 @@ class Sheaf:
     @classmethod
     def constant(cls, facets: Any, domain: Domain, *, dimension: int = 1) -> Sheaf:
         """On any base, with the identity for every map."""
-        return cls(facets, domain, stalks=given.whole(dimension, "the dimension"))
+        return cls(facets, domain, stalks=whole(dimension, "the dimension"))
 
     @classmethod
     def from_edges(

@@ -19,8 +19,9 @@ import numpy as np
 
 from tokitai_verify.algebra.arrays import each
 from tokitai_verify.exact.certificates import Factors, check_factors, is_reduced, require
+from tokitai_verify.exact.elements import filled
 from tokitai_verify.exact.rings import Ring
-from tokitai_verify.sparse.compressed import Compressed, Pair, filled
+from tokitai_verify.sparse.compressed import Compressed, Pair
 
 
 class Pivots(NamedTuple):

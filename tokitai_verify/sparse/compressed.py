@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -15,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.algebra.domains import Domain
-from tokitai_verify.algebra.exact import QQ, Semiring
+from tokitai_verify.algebra.exact import Semiring
 from tokitai_verify.eager import Engine
-from tokitai_verify.errors import InputError
+from tokitai_verify.exact.elements import filled
 from tokitai_verify.frontend.library.sparse import sparse_matmul
 from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.sparse.products import Pattern, sparse_product
@@ -25,20 +24,6 @@ from tokitai_verify.sparse.products import Pattern, sparse_product
 Pair = tuple[int, int]
 _TERMS_AT_ONCE = 2**16
 """Of a product of two matrices. So few keep its temporaries in the cache."""
-
-
-def _unit(domain: Domain, one: bool) -> Any:
-    if isinstance(domain, Semiring):
-        return domain.one if one else domain.zero
-    return Fraction(one) if domain == QQ else int(one and domain.size != 1)
-
-
-def filled(domain: Domain, *shape: int, one: bool = False) -> np.ndarray:
-    """With the domain's zero, or its one."""
-    try:
-        return np.full(shape, _unit(domain, one), domain.dtype)
-    except (MemoryError, ValueError):
-        raise InputError(f"there is no memory for a dense {domain}{list(shape)}") from None
 
 
 def are_stored(domain: Domain, blocks: np.ndarray) -> Any:

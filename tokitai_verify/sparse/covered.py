@@ -17,14 +17,8 @@ from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.covers.cover import Cover
 from tokitai_verify.eager import Engine
 from tokitai_verify.errors import InputError
-from tokitai_verify.sparse.compressed import (
-    Compressed,
-    Pair,
-    filled,
-    grouped,
-    pointers_of,
-    runs,
-)
+from tokitai_verify.exact.elements import filled
+from tokitai_verify.sparse.compressed import Compressed, Pair, grouped, pointers_of, runs
 from tokitai_verify.sparse.forms import Product
 
 _LARGEST_BLOCK = 32

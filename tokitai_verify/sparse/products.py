@@ -15,6 +15,7 @@ from tokitai_verify.algebra.domains import Domain, i64
 from tokitai_verify.algebra.exact import GF, QQ, Extension
 from tokitai_verify.algebra.facts import LIMBS
 from tokitai_verify.eager import Engine
+from tokitai_verify.exact.elements import filled, over_denominators
 from tokitai_verify.exact.products import coefficients, from_coefficients, product, remainders
 from tokitai_verify.frontend.builder import Builder
 from tokitai_verify.frontend.library.sparse import unguarded
@@ -50,7 +51,7 @@ def sparse_product(
         return plan.run({"blocks": blocks, "x": x, **pattern._asdict()})["product"]
     if not (blocks.size and x.size):
         shape = (len(pattern.pointers) - 1, blocks.shape[1], x.shape[2])
-        return np.full(shape, Fraction(0) if domain == QQ else 0, domain.dtype)
+        return filled(domain, *shape)
     engine.rely_on(LIMBS)
     if isinstance(domain, Extension):
         return _of_polynomials(pattern, blocks, x, domain, engine)
@@ -86,17 +87,10 @@ def _of_integers(pattern: Pattern, blocks: np.ndarray, x: np.ndarray, engine: En
     return sum(planes[i, j].astype(object) << bits * (i + j) for i, j in pairs)
 
 
-def _over_denominators(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Integers, and for each place on the first axis the denominator that they are over."""
-    above, below = np.frompyfunc(Fraction.as_integer_ratio, 1, 2)(a)
-    common = np.lcm.reduce(below.reshape(len(a), -1), 1)
-    return above * (common[:, None, None] // below), common
-
-
 def _of_fractions(pattern: Pattern, blocks: np.ndarray, x: np.ndarray, engine: Engine) -> Any:
     """Each row has a denominator of its own, for one of the whole matrix could be vast."""
-    (left, below), (right, others) = map(_over_denominators, (blocks, x))
-    below, lengths = below * others[pattern.indices], np.diff(pattern.pointers)
+    (left, below), (right, others) = map(over_denominators, (blocks, x))
+    below, lengths = (below * others[pattern.indices]).ravel(), np.diff(pattern.pointers)
     common = np.ones(len(lengths), object)
     common[lengths > 0] = np.lcm.reduceat(below, pattern.pointers[:-1][lengths > 0])
     left = left * (np.repeat(common, lengths) // below)[:, None, None]

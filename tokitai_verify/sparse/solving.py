@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.algebra.arrays import each, in_domain
+from tokitai_verify.exact.elements import filled
 from tokitai_verify.exact.elimination import Elimination
-from tokitai_verify.exact.rational import denominator
+from tokitai_verify.exact.rational import centred, denominator
 from tokitai_verify.exact.rings import Ring
 from tokitai_verify.sparse.certificate import Certificate, Entries, Pivots, modulo, split
-from tokitai_verify.sparse.compressed import Compressed, filled, pointers_of, total
+from tokitai_verify.sparse.compressed import Compressed, pointers_of, total
 from tokitai_verify.sparse.elimination import entries_of
 
 Row = dict[int, Any]
@@ -136,4 +137,4 @@ def _lifted(ring: Ring, a: Compressed, right: Compressed, solve: Solver) -> Entr
 
 def _smallest(x: int, modulus: int) -> Fraction:
     below = denominator(x, modulus)
-    return Fraction((x * below + modulus // 2) % modulus - modulus // 2, below)
+    return Fraction(centred(x * below, modulus), below)

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.lengths import whole
 from tokitai_verify.storage import atomic_file
 from tokitai_verify.training import tkp1
 from tokitai_verify.training.config import SLOT_VECTORS, Config, parsed, spelled, with_checksum
@@ -21,7 +22,7 @@ from tokitai_verify.training.paths import name_of
 from tokitai_verify.training.progress import progress_in
 from tokitai_verify.training.schema import ARRAYS, Cell, Schema, slot_cell
 from tokitai_verify.training.tkp1 import Record
-from tokitai_verify.training.values import U32, Shape, utf8, whole
+from tokitai_verify.training.values import U32, Shape, utf8
 
 _Chunk = bytes | memoryview
 

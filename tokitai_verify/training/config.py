@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.lengths import whole
 from tokitai_verify.training.continuation import PLAIN, as_json, require_categories, schema_in
 from tokitai_verify.training.paths import name_of
 from tokitai_verify.training.schema import Schema
 from tokitai_verify.training.tkp1 import Outline
-from tokitai_verify.training.values import Shape, whole
+from tokitai_verify.training.values import Shape
 
 FORMAT = 1
 SLOT_VECTORS = ("m", "v")

@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 
 from tokitai_verify.algebra.domains import f32, f64
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.lengths import whole
 from tokitai_verify.frontend.library import sqrt
 from tokitai_verify.frontend.tensor import Tensor
-from tokitai_verify.training.values import amount, choice, whole
+from tokitai_verify.training.values import amount, choice
 
 _DECAYS: dict[str, Callable[[float, float, float], float]] = {
     "constant": lambda first, last, done: first,

@@ -12,9 +12,10 @@ from tokitai_verify.algebra.arrays import in_domain
 from tokitai_verify.algebra.domains import bool_, f32
 from tokitai_verify.checker.arena import LINE
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.lengths import whole
 from tokitai_verify.frontend.library import index_add
 from tokitai_verify.frontend.tensor import Tensor
-from tokitai_verify.training.values import Shape, choice, shape_of, whole
+from tokitai_verify.training.values import Shape, choice, shape_of
 
 OWNERSHIPS = ("owned", "shared", "borrowed")
 LIFETIMES = ("persistent", "step", "invocation")

@@ -8,8 +8,9 @@ import numpy as np
 from tokitai_verify.algebra.arrays import array_digest, as_array
 from tokitai_verify.algebra.domains import TensorType, native
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.lengths import whole
 from tokitai_verify.storage import digest
-from tokitai_verify.training.values import utf8, whole
+from tokitai_verify.training.values import utf8
 
 _KEPT_UNDER = {
     "seed": "rng",

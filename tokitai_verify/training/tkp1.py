@@ -11,7 +11,8 @@ import numpy as np
 from tokitai_verify.algebra.arrays import in_domain
 from tokitai_verify.algebra.domains import f32
 from tokitai_verify.errors import InputError
-from tokitai_verify.training.values import U32, utf8, whole
+from tokitai_verify.frontend.lengths import whole
+from tokitai_verify.training.values import U32, utf8
 
 MAGIC, VERSION = b"TKP1", 1
 MAX_RECORDS = 2**18

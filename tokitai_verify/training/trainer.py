@@ -15,6 +15,7 @@ from tokitai_verify.algebra.arrays import array_digest
 from tokitai_verify.carried import Carried
 from tokitai_verify.compiling import compile
 from tokitai_verify.errors import InputError, TokitaiError, ToolchainError
+from tokitai_verify.frontend.lengths import whole
 from tokitai_verify.ledger import Ledger
 from tokitai_verify.runtime.memory import address, block, installed
 from tokitai_verify.storage import code_digest
@@ -27,7 +28,6 @@ from tokitai_verify.training.progress import Batches, Progress, progress_in
 from tokitai_verify.training.schema import ARRAYS, Cell, slot_cell
 from tokitai_verify.training.step import METRIC, RATE, Loss, forward_digest, label, traced
 from tokitai_verify.training.system import System
-from tokitai_verify.training.values import whole
 
 _CODE, _LOSS = "identities.code", "identities.loss"
 

@@ -2,21 +2,16 @@
 
 import math
 from collections.abc import Collection
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.lengths import whole
 
 U32 = 2**32 - 1
 _MOST_AXES = 12
 
 Shape = tuple[int, ...]
-
-
-def whole(value: Any, what: str, least: int = 0, most: int = 2**63 - 1) -> int:
-    if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
-        raise InputError(f"{what} must be a whole number from {least} to {most}, not {value!r:.80}")
-    return int(value)
 
 
 def amount(value: Any, what: str, below: float = 1e30) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.algebra import shapes
-from tokitai_verify.algebra.domains import f32, i8, i64
+from tokitai_verify.algebra.domains import Domain, f32, i8, i64
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.lengths import position
 from tokitai_verify.frontend.library import elementwise
@@ -37,13 +37,19 @@ def quantize(x: Tensor, scale: Any, zero_point: Any = 0, axis: int | None = None
         raise InputError(f"quantize needs a float domain, not {x.domain}; use astype")
     zero = _along(_own(x, zero_point, i8, "the zero point"), x, axis)
     ratio = x.astype(wide) / _along(_own(x, scale, wide, "the scale"), x, axis).astype(wide)
-    if not zero._is_integer:
-        if not zero.domain.rounding or zero.domain.dtype.itemsize > 1:
-            raise InputError(f"a zero point is an integer or an 8-bit float, not {zero._type}")
-        return (ratio + zero.astype(wide)).astype(zero.domain, saturate=True)
-    limits = np.iinfo(zero.domain.dtype)
-    shifted = elementwise.round(ratio) + zero.astype(wide)
-    return elementwise.clip(shifted, limits.min, limits.max).astype(zero.domain)
+    if not (zero._is_integer or (zero.domain.rounding and zero.domain.dtype.itemsize == 1)):
+        raise InputError(f"a zero point is an integer or an 8-bit float, not {zero._type}")
+    return saturated(ratio, zero, zero.domain)
+
+
+def saturated(ratio: Tensor, zero: Tensor | None, domain: Domain, saturate: bool = True) -> Tensor:
+    """The nearest code to a wide float plus the zero point. Only an 8-bit float may overflow."""
+    x = ratio if domain.rounding else elementwise.round(ratio)
+    x = x if zero is None else x + zero.astype(x.domain)
+    if domain.rounding:
+        return x.astype(domain, saturate=saturate)
+    limits = np.iinfo(domain.dtype)
+    return elementwise.clip(x, limits.min, limits.max).astype(domain)
 
 
 def dequantize(q: Tensor, scale: Any, zero_point: Any = 0, axis: int | None = None) -> Tensor:

@@ -25,7 +25,7 @@ def _if(call: Call) -> list[Value]:
     return call.run(call.get("then_branch" if _holds(call, call.known(0)) else "else_branch"), [])
 
 
-def _stacked(call: Call, parts: Sequence[Value], axis: int = 0) -> Tensor:
+def stacked(call: Call, parts: Sequence[Value], axis: int = 0) -> Tensor:
     return lib.concat([call.context.tensor(part).unsqueeze(axis) for part in parts], axis)
 
 
@@ -61,7 +61,7 @@ def _scan(call: Call) -> list[Value]:
         state = results[: len(state)]
     layouts = (each(name, len(rows[0])) for name in ("scan_output_axes", "scan_output_directions"))
     outputs = zip(zip(*rows, strict=True), *layouts, strict=True)
-    return [*state, *(_stacked(call, xs[::-1] if back else xs, axis) for xs, axis, back in outputs)]
+    return [*state, *(stacked(call, xs[::-1] if back else xs, axis) for xs, axis, back in outputs)]
 
 
 def _loop(call: Call) -> list[Value]:
@@ -79,7 +79,7 @@ def _loop(call: Call) -> list[Value]:
         going = again if call.has(1) and isinstance(again, Known) else going
         rows.append(results[len(state) :])
         state = results[: len(state)]
-    return [*state, *(_stacked(call, parts) for parts in zip(*rows, strict=True))]
+    return [*state, *(stacked(call, parts) for parts in zip(*rows, strict=True))]
 
 
 CONVERTERS: dict[str, Converter] = {"If": _if, "Scan": _scan, "Loop": _loop}

@@ -1,10 +1,9 @@
 """Integers, or 8-bit floats, with a scale and a zero point."""
 
-import numpy as np
-
 from tokitai_verify.algebra.domains import Domain, f32, i32, u8
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend import library as lib
+from tokitai_verify.frontend.library.quantising import saturated
 from tokitai_verify.frontend.onnx.call import Call, Converter
 from tokitai_verify.frontend.onnx.ops.windows import convolved
 from tokitai_verify.frontend.tensor import Tensor
@@ -35,15 +34,9 @@ def _spread(call: Call, values: Tensor) -> Tensor:
 
 
 def _saturated(x: Tensor, zero: Tensor | None, domain: Domain, saturate: bool = True) -> Tensor:
-    x = x.astype(x.domain.wide)
-    if domain.rounding:
-        x = x if zero is None else x + zero.astype(x.domain)
-        return x.astype(domain, saturate=saturate)
-    if domain.dtype.kind not in "iu" or domain.dtype.itemsize > 2:
+    if not domain.rounding and (domain.dtype.kind not in "iu" or domain.dtype.itemsize > 2):
         raise InputError(f"quantising to {domain} is not supported")
-    limits, x = np.iinfo(domain.dtype), lib.round(x)
-    x = x if zero is None else x + zero.astype(x.domain)
-    return lib.clip(x, int(limits.min), int(limits.max)).astype(domain)
+    return saturated(x.astype(x.domain.wide), zero, domain, saturate)
 
 
 def _quantize(call: Call) -> Tensor:

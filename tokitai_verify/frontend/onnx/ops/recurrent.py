@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend import library as lib
 from tokitai_verify.frontend.onnx.call import Call, Converter, fixed, rounds, wide
+from tokitai_verify.frontend.onnx.ops.control import stacked
 from tokitai_verify.frontend.tensor import Tensor
 
 Activation = Callable[[Tensor], Tensor]
@@ -84,17 +85,13 @@ def _recurrent(advance: Callable[..., list[Tensor]], states: int, *usual: str) -
                     rows[time] = lib.where(live, after[0], 0)
                     after = [lib.where(live, *pair) for pair in zip(after, state, strict=True)]
                 state = after
-            sequences.append(_stacked(rows, 0))
+            sequences.append(stacked(call, rows, 0))
             finals.append(state)
-        y = _stacked(sequences, 1)
-        lasts = (timed(_stacked(list(each), 0)) for each in zip(*finals, strict=True))
+        y = stacked(call, sequences, 1)
+        lasts = (timed(stacked(call, each, 0)) for each in zip(*finals, strict=True))
         return [y.transpose(2, 0, 1, 3) if call.get("layout") else y, *lasts]
 
     return wide(convert)
-
-
-def _stacked(parts: list[Tensor], axis: int) -> Tensor:
-    return lib.concat([part.unsqueeze(axis) for part in parts], axis)
 
 
 CONVERTERS: dict[str, Converter] = {
