@@ -14,6 +14,8 @@ from tokitai_verify.producers import strata
 from tokitai_verify.producers.cost import Cost
 from tokitai_verify.reference import samples
 from tokitai_verify.reference.operators import same_bits
+from tokitai_verify.runtime import probes, toolchain
+from tokitai_verify.source.printer import compiler_options
 
 ROOT = Path(__file__).parent.parent
 DIGITS = ROOT / "examples/digits/digits.onnx"
@@ -99,3 +101,8 @@ def with_dear_products(monkeypatch):
     monkeypatch.setattr(strata, "words_cost", lambda _, *sizes: Cost(100 * math.prod(sizes)))
     monkeypatch.setattr(strata, "_STRATUM", 10.0)
     monkeypatch.setattr(strata, "_prices", strata._Prices)
+
+
+def load_tested(source):
+    probes.test(source.instructions, source.isa)
+    return toolchain.load(source.text, compiler_options(source.isa))

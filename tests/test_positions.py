@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from mutator import parts, replaced
-from support import assert_same_bits
+from support import assert_same_bits, load_tested
 
 import tokitai_verify as tv
 from tokitai_verify.algebra.expr import ONE, ZERO, Const, Read, Var, position, select, substitute
@@ -20,7 +20,7 @@ from tokitai_verify.producers.schedules import build as b
 from tokitai_verify.provers.discharge import Effort, discharge
 from tokitai_verify.reference.blocks import interpreted
 from tokitai_verify.reference.stages import staged_output
-from tokitai_verify.runtime import pool, probes
+from tokitai_verify.runtime import pool
 from tokitai_verify.source import isa
 from tokitai_verify.source.printer import print_c
 from tokitai_verify.stages.ir import COUNTER, Buffer, Stages
@@ -55,9 +55,7 @@ def test_any_index_is_wrapped_and_clamped_alike_by_the_c_and_the_interpreters():
     at = np.array([0, 4, 5, -1, -5, -6, 2**32 + 1, 2**63 - 1, -(2**63)])
     inputs, out = [np.arange(5, dtype="f4"), at], np.empty(len(at), "f4")
     source = print_c([kernel], isa.PORTABLE)
-    pool.prepare(kernel, probes.load_tested(source)[source.entries[0]], [len(at)], 1)(
-        [*inputs, out]
-    )
+    pool.prepare(kernel, load_tested(source)[source.entries[0]], [len(at)], 1)([*inputs, out])
     assert out.tolist() == [0, 4, 4, 4, 0, 0, 4, 4, 0]
     assert_same_bits(staged_output(GATHER, [len(at)], inputs), out)
     for each in (kernel, spread(GATHER, CUDA)):

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mutation import NETWORK_SUBJECTS, SUBJECTS
-from support import assert_same_bits, signatures
+from support import assert_same_bits, load_tested, signatures
 
 import tokitai_verify as tv
 from tokitai_verify.algebra.indices import evaluate
@@ -19,7 +19,7 @@ from tokitai_verify.algebra.types import MACHINE, bits
 from tokitai_verify.kernel.grid import boxes
 from tokitai_verify.reference.interpreter import interpret
 from tokitai_verify.reference.samples import awkward
-from tokitai_verify.runtime import pool, probes, toolchain
+from tokitai_verify.runtime import pool, toolchain
 from tokitai_verify.source import instructions, isa
 from tokitai_verify.source.instructions import Instruction
 from tokitai_verify.source.printer import Source, compiler_options, print_c
@@ -44,7 +44,7 @@ def built(request):
         pytest.skip(f"this processor has no {request.param}")
     kernels = kernels_for(scheduled)
     source = print_c(kernels, scheduled)
-    return kernels, source, probes.load_tested(source)
+    return kernels, source, load_tested(source)
 
 
 def shapes_of(kernel, sizes):
@@ -187,7 +187,7 @@ def whole_table(chosen):
 
 @pytest.mark.optimised
 def test_the_table_agrees_with_the_hardware(every_isa):
-    probes.load_tested(whole_table(every_isa))
+    load_tested(whole_table(every_isa))
 
 
 def test_that_covers_every_row():

@@ -193,7 +193,7 @@ def transposed(step):
         (in_loop("entry", lambda loop: replace(loop, extent=loop.extent + 1)), "bounds"),
         (in_loop("entry", lambda loop: replace(loop, extent=loop.extent - 1)), "result"),
         (in_loop("j", lambda loop: replace(loop, extent=Const(3))), "invariant"),
-        (in_step(lambda step: swapped([step], {Var("entry"): Const(0)})[0]), "invariant"),
+        (in_step(lambda step: swapped(step, {Var("entry"): Const(0)})), "invariant"),
         (in_step(unclamped), "bounds|invariant"),
         (in_step(transposed), "invariant"),
     ],

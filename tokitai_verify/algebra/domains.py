@@ -13,7 +13,7 @@ from tokitai_verify.algebra.laws import ORDER_LAWS, RING_LAWS
 from tokitai_verify.algebra.shapes import Size, Sizes, parse_shape
 from tokitai_verify.algebra.text import listed
 from tokitai_verify.algebra.types import (
-    FLOATS,
+    FLOATING,
     MACHINE,
     NARROW,
     QUARTERS,
@@ -189,5 +189,5 @@ def native(dtype: np.dtype[Any]) -> Domain | None:
 
 def is_finite(*roots: Expr) -> bool:
     """Whether no constant in the expressions is an infinity or a NaN."""
-    constants = {n for n in walk(*roots) if isinstance(n, Const) and n.type in FLOATS + NARROW}
+    constants = {n for n in walk(*roots) if isinstance(n, Const) and n.type in FLOATING}
     return all(isfinite(from_bits(n.value, n.type)) for n in constants)

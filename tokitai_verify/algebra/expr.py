@@ -350,7 +350,7 @@ def transform(root: Expr, change: Callable[[Expr], Expr]) -> Expr:
     return done[id(root)]
 
 
-def swapped(roots: Iterable[Expr], new: Mapping[Expr, Expr]) -> list[Expr]:
+def all_swapped(roots: Iterable[Expr], new: Mapping[Expr, Expr]) -> list[Expr]:
     """With these in place of whole subexpressions, the outermost first. Binders are not renamed."""
 
     @cache
@@ -358,6 +358,10 @@ def swapped(roots: Iterable[Expr], new: Mapping[Expr, Expr]) -> list[Expr]:
         return new[node] if node in new else node.rebuilt(tuple(map(visit, node.parts)))
 
     return [*map(visit, roots)]
+
+
+def swapped(root: Expr, new: Mapping[Expr, Expr]) -> Expr:
+    return all_swapped([root], new)[0]
 
 
 def numbered(*roots: Expr, mark: str = "") -> tuple[tuple[Expr, ...], dict[str, str]]:

@@ -82,6 +82,7 @@ FLOATS, HALVES = ("f32", "f64"), ("f16", "bf16")
 QUARTERS = ("f8e4m3fn", "f8e4m3fnuz", "f8e5m2", "f8e5m2fnuz")
 NARROW = (*HALVES, *QUARTERS)
 """The floats that are for storage alone."""
+FLOATING = (*FLOATS, *NARROW)
 
 MACHINE = {
     "f16": MachineType("float16", _STORED),

@@ -22,8 +22,9 @@ from tokitai_verify.algebra.expr import (
 )
 from tokitai_verify.algebra.types import MACHINE
 from tokitai_verify.checker import races
-from tokitai_verify.checker.kernel import LANE, Checker, Index, Place, State
+from tokitai_verify.checker.kernel import LANE, Checker
 from tokitai_verify.checker.obligation import Obligation, require
+from tokitai_verify.checker.state import Index, Place, State
 from tokitai_verify.kernel import ir
 from tokitai_verify.kernel.collectives import Deal
 from tokitai_verify.kernel.devices import ALIGNMENT, DEVICES, MAX_GPU_SIZE, MAX_THREADS

@@ -22,10 +22,14 @@ from tokitai_verify.algebra.expr import (
     select,
     substitute,
 )
-from tokitai_verify.algebra.types import FLOATS, NARROW, ROUNDINGS, TRUTH, from_bits, to_bits
+from tokitai_verify.algebra.types import (
+    FLOATING,
+    ROUNDINGS,
+    TRUTH,
+    from_bits,
+    to_bits,
+)
 from tokitai_verify.errors import InputError
-
-REALS = FLOATS + NARROW
 
 
 def number(value: float, like: Expr) -> Expr:
@@ -132,7 +136,7 @@ class _Derivative:
         return own or any(map(self.moves, node.parts))
 
     def _of(self, node: Expr) -> Expr | None:
-        if node.type not in REALS or not self.moves(node):
+        if node.type not in FLOATING or not self.moves(node):
             return None
         match node:
             case Read(name):
@@ -166,7 +170,7 @@ class _Derivative:
 
     def _off_the_edge(self, test: Expr, value: Expr) -> Expr:
         match test:
-            case App("less" | "less_equal" | "equal", (a, b)) if a.type in REALS:
+            case App("less" | "less_equal" | "equal", (a, b)) if a.type in FLOATING:
                 return self._unless_crossing(a, b, value) if self.moves(test) else value
             case App(_, parts, "bool_"):
                 return reduce(lambda value, part: self._off_the_edge(part, value), parts, value)
@@ -240,7 +244,7 @@ def is_linear(root: Expr, names: Collection[str]) -> bool:
                 step = node.step_at(Var(counter), replace(carried, type=type))
                 return fixed(extent) and linear(init) and linear(step)
             case App("add" | "sub" | "neg" | "convert" | "convert_odd", args):
-                return all(arg.type in REALS and linear(arg) for arg in args)
+                return all(arg.type in FLOATING and linear(arg) for arg in args)
             case App("mul", (a, b)):
                 return (fixed(a) and linear(b)) or (linear(a) and fixed(b))
             case App("fma", (a, b, c)):

@@ -29,12 +29,18 @@ from tokitai_verify.algebra.expr import (
     unused,
     walk,
 )
-from tokitai_verify.algebra.types import BOOL, ELEMENTARY, FLOATS, INDEX, NARROW, TRUTH, to_bits
+from tokitai_verify.algebra.types import (
+    BOOL,
+    ELEMENTARY,
+    FLOATING,
+    INDEX,
+    TRUTH,
+    to_bits,
+)
 from tokitai_verify.checker.equality import check_binding
 from tokitai_verify.checker.lemmas import UNBOUNDED, Lemma, Unfold, goal_of, is_bounded, opaque
 from tokitai_verify.checker.obligation import Obligation, Query, require
 
-_REALS = FLOATS + NARROW
 REAL_LAWS = "the axioms of the elementary functions"
 _SO_FAR = "?so far"
 
@@ -73,7 +79,7 @@ def _in_domain(op: str, x: Expr, *rest: Expr) -> Expr:
 
 def is_number(value: Expr) -> Expr:
     """That it is no NaN. Every operator from floats to floats passes one on."""
-    return TRUE if value.type not in _REALS or is_bounded(value) else ~_test("is_nan", value)
+    return TRUE if value.type not in FLOATING or is_bounded(value) else ~_test("is_nan", value)
 
 
 def _conjuncts(condition: Expr) -> set[Expr]:
@@ -116,7 +122,7 @@ def defined(root: Expr, partial: frozenset[str]) -> Expr:
             case Fold():
                 return all_of([visit(node.extent), of_fold(node)])
             case App(op, args, type) if args:
-                own = [_in_domain(op, *args)] if type in _REALS else map(is_number, args)
+                own = [_in_domain(op, *args)] if type in FLOATING else map(is_number, args)
                 return all_of(dict.fromkeys([*map(visit, args), *own]))
         return all_of(map(visit, node.parts))
 

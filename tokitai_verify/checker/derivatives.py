@@ -28,8 +28,8 @@ from tokitai_verify.algebra.expr import (
     transform,
 )
 from tokitai_verify.algebra.shapes import Shape
-from tokitai_verify.algebra.types import MAX_SIZE, from_bits
-from tokitai_verify.checker.calculus import REALS, derivative, is_linear, joined, number
+from tokitai_verify.algebra.types import FLOATING, MAX_SIZE, from_bits
+from tokitai_verify.checker.calculus import derivative, is_linear, joined, number
 from tokitai_verify.checker.claims import Claim, defined, is_number
 from tokitai_verify.checker.lemmas import Lemma
 from tokitai_verify.checker.obligation import require
@@ -77,7 +77,7 @@ def _in_reals(of_op: Sequence[Expr], of_rules: Sequence[Expr]) -> tuple[Sequence
 
     def change(node: Expr, assumes: bool) -> Expr:
         match node:
-            case _ if node.type not in REALS:
+            case _ if node.type not in FLOATING:
                 return node
             case Const(pattern, type):
                 return f64.literal(float(from_bits(pattern, type)))

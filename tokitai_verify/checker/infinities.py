@@ -12,7 +12,7 @@ from math import inf
 from tokitai_verify.algebra.domains import FINITE_LAWS, is_finite
 from tokitai_verify.algebra.equations import HOLE, Equation, Use
 from tokitai_verify.algebra.expr import App, Const, Expr, Fold, Read, Var, walk
-from tokitai_verify.algebra.types import FLOATS, NARROW, from_bits
+from tokitai_verify.algebra.types import FLOATING, from_bits
 from tokitai_verify.errors import RefutedError
 
 _TOTAL = frozenset({"add", "sub", "mul", "neg", "fma", "max", "min", "select"})
@@ -25,7 +25,7 @@ def is_score(root: Expr) -> bool:
     def holds(node: Expr) -> bool:
         if is_finite(node):
             return True
-        if node.type not in FLOATS + NARROW:
+        if node.type not in FLOATING:
             return False
         match node:
             case Const(pattern, type):
@@ -83,5 +83,5 @@ def require_real(equation: Equation, use: Use) -> None:
 
 def require_total(what: str, *roots: Expr) -> None:
     for node in walk(*roots):
-        if isinstance(node, App) and node.type in FLOATS + NARROW and node.op not in _TOTAL:
+        if isinstance(node, App) and node.type in FLOATING and node.op not in _TOTAL:
             raise RefutedError(f"{what} brings in {node.op}, which may be undefined")

@@ -7,7 +7,7 @@ query needs a quantifier.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 from tokitai_verify.algebra.expr import (
@@ -37,6 +37,7 @@ from tokitai_verify.algebra.types import BOOL, INDEX, MACHINE, MAX_RANK, MAX_SIZ
 from tokitai_verify.checker.obligation import Obligation, Query, require
 from tokitai_verify.checker.scope import Scope, identifier
 from tokitai_verify.checker.stages import stage_scope
+from tokitai_verify.checker.state import Cells, Index, Place, State, at_cell, unwritten
 from tokitai_verify.errors import RefutedError
 from tokitai_verify.kernel import ir
 from tokitai_verify.stages.ir import Buffer
@@ -46,54 +47,6 @@ MAX_LOCAL_BYTES = 2**14
 MAX_SCRATCH_BYTES = 2**28
 MAX_UNROLL = 64
 LANE = Var("@lane")
-Index = tuple[Expr, ...]
-
-
-def _at(node: Expr, index: Index) -> Expr:
-    return substitute(node, {f"@{axis}": position for axis, position in enumerate(index)})
-
-
-@dataclass(frozen=True)
-class _Cells:
-    """What is known of a buffer. `value` matters only where `written` holds."""
-
-    written: Expr
-    value: Expr
-
-    def updated(self, where: Expr, new: "_Cells") -> "_Cells":
-        both = is_true(new.written) and is_true(self.written)
-        written = TRUE if both else select(where, new.written, self.written)
-        value = new.value if self.written is FALSE else select(where, new.value, self.value)
-        return _Cells(written, value)
-
-
-State = Mapping[str, _Cells]
-
-
-@dataclass(frozen=True)
-class Place:
-    """All that is known at a point of the text."""
-
-    scope: Scope
-    facts: tuple[Expr, ...]
-    buffers: Mapping[str, Buffer]
-    lets: Mapping[str, Expr]
-    counters: Index
-    allowed: Mapping[str, Expr]
-    """For a buffer that other iterations or threads write too, the cells that are ours."""
-
-    def assuming(self, fact: Expr) -> "Place":
-        return replace(self, facts=(*self.facts, fact))
-
-    def iterating(self, var: str, extent: Expr) -> "Place":
-        inner = self.assuming(within(Var(var), extent))
-        scope = self.scope.with_variables(var)
-        return replace(inner, scope=scope, counters=(*self.counters, Var(var)))
-
-    def confined(self, buffer: str, cells: Expr) -> "Place":
-        return replace(
-            self, allowed={**self.allowed, buffer: self.allowed.get(buffer, TRUE) & cells}
-        )
 
 
 class Checker:
@@ -152,10 +105,10 @@ class Checker:
         self.prove("coverage", claim, top.assuming(an_element), all_of(covered))
 
         place = self.entered(place)
-        first = _unwritten(out)
+        first = unwritten(out)
         if old := self.overwritten:
             require((old.type, old.shape) == (out.type, out.shape), f"{old} is unlike the output")
-            first = _Cells(TRUE, Read(old.name, cell, old.type))
+            first = Cells(TRUE, Read(old.name, cell, old.type))
         final = self.block(self.kernel.body, place, {out.name: first})[out.name]
         right = final.written & equal(final.value, stages.result_at(cell))
         place = place.assuming(an_element & place.allowed.get(out.name, TRUE))
@@ -257,7 +210,7 @@ class Checker:
             active = within(LANE, lanes)
             bounds &= (lanes > 0) & implies(active, inside(index, shape))
         self.prove("bounds", f"{what} is in bounds", place, bounds)
-        ours = implies(active, _at(place.allowed.get(name, TRUE), index))
+        ours = implies(active, at_cell(place.allowed.get(name, TRUE), index))
         self.prove("race", f"no other iteration or thread owns {what}", place, ours)
         self.accessed(what, place, name, index, active, writes)
         return index, active
@@ -296,9 +249,9 @@ class Checker:
         else:
             index, active = self.access(what, place, node.name, parts, 0, None)
         if cells := state.get(node.name):
-            written = implies(active, _at(cells.written, index))
+            written = implies(active, at_cell(cells.written, index))
             self.prove("initialised", f"{what} is written before it is read", place, written)
-        held = _at(cells.value, index) if cells else Read(node.name, index, node.type)
+        held = at_cell(cells.value, index) if cells else Read(node.name, index, node.type)
         return select(active, held, Const(0, node.type))
 
     def store(self, store: ir.Store, place: Place, state: State) -> State:
@@ -325,7 +278,7 @@ class Checker:
                 hit.append(equal(cell, position))
         return {
             **state,
-            store.buffer: state[store.buffer].updated(all_of(hit), _Cells(TRUE, value)),
+            store.buffer: state[store.buffer].updated(all_of(hit), Cells(TRUE, value)),
         }
 
     def block(self, body: ir.Block, place: Place, state: State) -> State:
@@ -361,7 +314,7 @@ class Checker:
                 _check_size(buffer, MAX_LOCAL_BYTES if local else MAX_SCRATCH_BYTES)
                 scope = place.scope.with_tensor(buffer.name, buffer.type, len(buffer.shape))
                 inner = replace(place, scope=scope, buffers={**place.buffers, buffer.name: buffer})
-                after = self.block(body, inner, {**state, buffer.name: _unwritten(buffer)})
+                after = self.block(body, inner, {**state, buffer.name: unwritten(buffer)})
                 return {name: after[name] for name in state}
             case ir.For():
                 return self.independent_loop(statement, place, state)
@@ -404,7 +357,7 @@ class Checker:
         result = {}
         for name, owner in owners.items():
             own, cells = {var: owner}, after[name]
-            left = _Cells(substitute(cells.written, own), substitute(cells.value, own))
+            left = Cells(substitute(cells.written, own), substitute(cells.value, own))
             result[name] = state[name].updated(within(owner, extent), left)
         return result
 
@@ -473,13 +426,9 @@ class Checker:
                 *ir.cell(len(place.buffers[holds.buffer].shape)),
             )
             unknown = Read(f"?{self.unknowns}", index, holds.value.type)
-            held = _Cells(TRUE, select(holds.known, holds.value, unknown))
+            held = Cells(TRUE, select(holds.known, holds.value, unknown))
             state[holds.buffer] = entry[holds.buffer].updated(holds.where, held)
         return state
-
-
-def _unwritten(buffer: Buffer) -> _Cells:
-    return _Cells(FALSE, Const(0, buffer.type))
 
 
 def _check_size(buffer: Buffer, limit: int) -> None:

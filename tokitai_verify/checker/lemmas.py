@@ -18,10 +18,10 @@ from tokitai_verify.algebra.expr import (
     Read,
     Var,
     all_of,
+    all_swapped,
     equal,
     implies,
     substitute,
-    swapped,
     walk,
 )
 from tokitai_verify.algebra.types import INDEX, NARROW
@@ -133,7 +133,7 @@ def _goal(
         condition, old, new = map(opaque, cited(step) if isinstance(step, Cite) else unfolded(step))
         if step.rewrites:
             needed.append(condition)
-            left, right, *rewritten = swapped((left, right, *rewritten), {old: new})
+            left, right, *rewritten = all_swapped((left, right, *rewritten), {old: new})
         else:
             given.append(fact := implies(condition, equal(old, new)))
             rewritten.append(fact)

@@ -22,6 +22,7 @@ from tokitai_verify.algebra.expr import (
     Fold,
     Read,
     Var,
+    all_swapped,
     apply,
     swapped,
     transform,
@@ -176,7 +177,7 @@ def _influence(
     Only the first side's `own` count. The second could bring terms of any size, that cancel.
     """
     terms = (term for term in _terms(exact) if _constants(term) <= own)
-    nudged = (swapped([exact], {t: t + _size(t) * f64.literal(_NUDGE)})[0] for t in terms)
+    nudged = (swapped(exact, {t: t + _size(t) * f64.literal(_NUDGE)}) for t in terms)
     plain = _value(exact, grid, arrays)
     return reduce(np.fmax, (np.abs(_value(e, grid, arrays) - plain) / _NUDGE for e in nudged), 0.0)
 
@@ -230,7 +231,7 @@ def distance(
             anywhere.setdefault(i, Var(f"@{axis}"))
     bound = {name for n in walk(exact) if isinstance(n, Fold) for name in (n.counter, n.acc)}
     require(all(bound.isdisjoint(i.free) for i in anywhere), "a fold hides a variable")
-    own, wanted = swapped((stored, exact), anywhere)
+    own, wanted = all_swapped((stored, exact), anywhere)
     free = sorted(own.free | wanted.free)
     nodes = list(walk(wanted))
     known = all(n.name in arrays for n in nodes if isinstance(n, Read))

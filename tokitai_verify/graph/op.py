@@ -46,13 +46,14 @@ class Op:
 
     arity: ClassVar[int] = 1
     locality: ClassVar[str] = "pointwise"
-    """One of given, view, pointwise, reindexing, gather, reduction, scan, contraction, sparse.
-    `along` says what that comes to on each axis."""
+    """One of given, view, pointwise, reindexing, gather, reduction, scan, contraction, sparse and
+    opaque. `along` says what that comes to on each axis."""
     precision: ClassVar[str] = ""
     """`layered`, if its result's first p-adic digits need only the operands' first. `filtered`,
     if it also sums products, so that a term of high valuation needs fewer digits still."""
     laws: ClassVar[tuple[str, ...]] = ()
-    """The equations that rewrites and lowerings may use on this op."""
+    """The main equations that the planner uses on it, for `tv.ops` to list. They license nothing:
+    the domain's contract does."""
     sums: ClassVar[bool] = False
     """Whether it adds up products, so that on floats it carries the error bound."""
     derived: ClassVar[bool] = False

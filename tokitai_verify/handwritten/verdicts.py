@@ -14,8 +14,8 @@ from tokitai_verify.algebra.expr import Expr, Var
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.text import text
 from tokitai_verify.checker.block import checker_for
-from tokitai_verify.checker.kernel import Place, State
 from tokitai_verify.checker.obligation import Obligation
+from tokitai_verify.checker.state import Place, State
 from tokitai_verify.errors import RefutedError, TokitaiError, UnprovedError
 from tokitai_verify.handwritten.blame import Blame, Blamed
 from tokitai_verify.handwritten.replay import Replay, Run

@@ -26,6 +26,7 @@ from tokitai_verify.algebra.expr import (
     equal,
     minimum,
     substitute,
+    swapped,
     transform,
     walk,
 )
@@ -42,7 +43,7 @@ from tokitai_verify.stages.ir import ACC, COUNTER, Buffer, Scan, Stages
 
 def use_at(root: Expr, place: Expr, equation: str, **values: Expr | Function) -> Use:
     """The use of an equation whose left side is `place`, a part of `root`."""
-    context = swapped(root, place, Var(HOLE, place.type))
+    context = swapped(root, {place: Var(HOLE, place.type)})
     bound = ((n, v if isinstance(v, Function) else Function((), v)) for n, v in values.items())
     return Use(equation, context, tuple(bound))
 
@@ -55,10 +56,6 @@ def lacking(equation: str, domain: Domain, numerics: str) -> tuple[str, list[str
     ]
     needs = "the laws of the reals" if wanted.real or not laws else ", ".join(laws)
     return f"{equation} needs {needs}, which {domain} lacks under {numerics} numerics", laws
-
-
-def swapped(root: Expr, old: Expr, new: Expr) -> Expr:
-    return transform(root, lambda node: new if node == old else node)
 
 
 def converted(value: Expr, type: str) -> Expr:
@@ -148,7 +145,7 @@ class Lowering:
             for name, v in values.items()
         }
         use = use_at(as_integers(self.element), as_integers(place), equation, **plain)
-        return replace(self, element=swapped(self.element, place, new), uses=(*self.uses, use))
+        return replace(self, element=swapped(self.element, {place: new}), uses=(*self.uses, use))
 
     def in_twin(self) -> "Lowering":
         """The one dot product, taken in the field's twin, if it has one."""
@@ -233,7 +230,8 @@ class Lowering:
                 ):
                     continue
                 case z, App("mul", (x, y)):
-                    element = swapped(self.element, node, new := apply("fma", x, y, z))
+                    new = apply("fma", x, y, z)
+                    element = swapped(self.element, {node: new})
                     use = replace(use_at(element, new, "fma_def", x=x, y=y, z=z), backwards=True)
                     return replace(self, element=element, uses=(*self.uses, use)).fused()
                 case App("mul") as x, y:

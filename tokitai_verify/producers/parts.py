@@ -14,12 +14,13 @@ from tokitai_verify.algebra.expr import (
     Read,
     cast,
     substitute,
+    swapped,
     walk,
 )
 from tokitai_verify.algebra.types import INTEGER
 from tokitai_verify.checker.proposal import Split, Temporary, Variant
 from tokitai_verify.checker.stages import as_integers
-from tokitai_verify.producers.lowering import Formula, Lowering, of_formula, swapped, use_at
+from tokitai_verify.producers.lowering import Formula, Lowering, of_formula, use_at
 from tokitai_verify.producers.units import Unit, pointwise_kernel
 
 Index = tuple[Expr, ...]
@@ -59,7 +60,7 @@ class Parts:
         """The node's element, with another formula for its sum."""
 
         def formula(index: Index, size: Size) -> Expr:
-            return swapped(self.element, self.sum, cast(total(index, size), "n64"))
+            return swapped(self.element, {self.sum: cast(total(index, size), "n64")})
 
         return self.formula(formula, self.plain.type)
 

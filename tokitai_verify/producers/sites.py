@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tokitai_verify.algebra.expr import ONE, TRUE, Expr, all_of, within
+from tokitai_verify.algebra.expr import ONE, Expr, all_of, within
 from tokitai_verify.algebra.shapes import product
 from tokitai_verify.algebra.types import MAX_SIZE
 from tokitai_verify.checker.proposal import Variant
@@ -97,7 +97,7 @@ class Site:
                 return None
             if least < low or (high is not None and most >= high):
                 conditions.append(length >= low if high is None else within(length, high, low))
-        return all_of(conditions) if conditions else TRUE
+        return all_of(conditions)
 
     def noted(self, variant: Variant, way: Way, when: Expr, tuned: bool = False) -> Variant:
         variant = replace(variant, when=when)

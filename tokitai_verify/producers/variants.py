@@ -11,7 +11,6 @@ from tokitai_verify.algebra.expr import (
     Const,
     Expr,
     Fold,
-    all_of,
     equal,
     is_true,
     transform,
@@ -118,7 +117,7 @@ class _Node:
         lowering = self.for_machine(split or lowering)
         stages = lowering.stages()
         if by_rows:
-            rows = max((n for n in range(axis or 0) if self.shape[n] != ONE), default=None)
+            rows = build.last_axis(self.shape[: axis or 0])
             kernel = build.scheduled(nested, stages, axis, rows, lanes)
         elif split:
             kernel = build.scheduled(nested, stages, None, axis, lanes)
@@ -128,10 +127,6 @@ class _Node:
             kernel = build.scheduled(nested, stages, axis, None, lanes)
         # A kernel that uses each value once waits for memory, which costs about four operations.
         return lowering.variant(kernel, self.work * 4)
-
-    @property
-    def last_axis(self) -> int | None:
-        return max((n for n, size in enumerate(self.shape) if size != ONE), default=None)
 
     def sparse(self, blocks: Sequence[Expr]) -> Variant:
         (count, _, width), lowering = blocks, self.for_machine(self.plain)
@@ -151,7 +146,7 @@ class _Node:
         if way.family == "thin":
             streaming = tiles if isinstance(tiles, Streaming) else USUAL
             if site.product.form == "vector":
-                yield self.thin(self.last_axis, streaming)
+                yield self.thin(build.last_axis(self.shape), streaming)
                 return
             in_order = bool(site.product.domain.rounding)
             yield replace(self.thin(rank - 2, streaming, in_order), when=self.shape[-1] < 4)
@@ -170,7 +165,7 @@ class _Node:
 
         def offer(way: Way, when: Expr = TRUE, tuned: bool = False) -> Iterator[Variant]:
             for variant in self.built(site, way):
-                yield site.noted(variant, way, _both(when, variant.when), tuned)
+                yield site.noted(variant, way, when & variant.when, tuned)
 
         if way := site.demanded:
             yield from offer(way)
@@ -207,10 +202,6 @@ def reorders(product: Product, variant: Variant) -> bool:
     return bool(product.domain.rounding) and any("lanes" in use.equation for use in variant.uses)
 
 
-def _both(first: Expr, second: Expr) -> Expr:
-    return second if is_true(first) else first if is_true(second) else all_of((first, second))
-
-
 def _may_be_one(axis: Expr) -> bool:
     return not isinstance(axis, Const) and evaluate(axis, dict.fromkeys(axis.free, 1)) == 1
 
@@ -234,7 +225,7 @@ def variants(
             kernel = build.scheduled(attention, own.stages, isa, op.block)
             return (plain.variant(kernel, own.work * 4),)
     if not any(op.locality == "contraction" for op in node.op.members) or not plain.folds:
-        return (own.thin(own.last_axis),)
+        return (own.thin(build.last_axis(shape)),)
     found, terms = factors(own.stages), plain.actual(plain.folds[-1].extent)
     last = found is not None and all(length == ONE for length in shape[found[0] + 1 : -1])
     if not last or (plain.modulus and shape[-2] == ONE) or terms == ONE:

@@ -13,7 +13,7 @@ from tokitai_verify.reference.samples import around_ties, awkward, of_every_size
 from tokitai_verify.runtime import toolchain
 from tokitai_verify.source.instructions import Instruction
 from tokitai_verify.source.isa import Isa, processor_features
-from tokitai_verify.source.printer import Source, compiler_options, heading
+from tokitai_verify.source.printer import compiler_options, heading
 from tokitai_verify.source.rows import scalar
 from tokitai_verify.storage import Shelf, digest
 
@@ -108,8 +108,3 @@ def test(instructions: Sequence[Instruction], isa: Isa) -> None:
         for each, key in untested.items():
             _test(library, each)
             shelf.put(key, b"tested")
-
-
-def load_tested(source: Source) -> ctypes.CDLL:
-    test(source.instructions, source.isa)
-    return toolchain.load(source.text, compiler_options(source.isa))

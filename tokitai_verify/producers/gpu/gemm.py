@@ -25,8 +25,7 @@ from tokitai_verify.algebra.expr import (
     minimum,
     select,
     substitute,
-    transform,
-    walk,
+    swapped,
 )
 from tokitai_verify.algebra.layers import Tiles
 from tokitai_verify.algebra.types import MACHINE
@@ -74,10 +73,6 @@ def _blocking(device: Device, product: Product | None, type: str) -> Blocking:
     return Blocking(product.c, tiles, (2, 2), row_bytes // MACHINE[product.operand].dtype.itemsize)
 
 
-def _swapped(root: Expr, table: dict[Expr, Expr]) -> Expr:
-    return transform(root, lambda node: table.get(node, node))
-
-
 def operands_of(stages: Stages) -> tuple[int, Read, Read] | None:
     """If the stages multiply two plain reads: the axis of the rows, and those reads."""
     if (found := factors(stages)) is None:
@@ -86,7 +81,7 @@ def operands_of(stages: Stages) -> tuple[int, Read, Read] | None:
     for factor, own in zip(found[1:], (stages.axes[found[0]], stages.axes[-1]), strict=True):
         read, *others = dict.fromkeys(b.reads(factor, stages))
         moving = [index for index in read.index if index.free & {own, COUNTER.name}]
-        rest = _swapped(factor, {read: ZERO}).free & {own, COUNTER.name}
+        rest = swapped(factor, {read: ZERO}).free & {own, COUNTER.name}
         if others or rest or sorted(map(str, moving)) != sorted(map(str, (Var(own), COUNTER))):
             return None
         reads.append(read)
@@ -128,8 +123,7 @@ class _Gemm:
             among_blocks(stages, axis, sizes.span(side) * sizes.teams[side])
             for side, axis in enumerate((found[0], len(shape) - 1))
         ]
-        scans = (n for n in walk(stages.result) if isinstance(n, Read) and n.name == self.scan.name)
-        self.terms = next(scans).index[-1]
+        self.terms = b.total_of(stages).index[-1]
         self.slabs = Tiles(self.terms, sizes.depth, "memory", "sum", "terms in shared slabs")
         self.teams = in_teams(self.threads, sizes.team)
         self.spans = [
@@ -193,7 +187,7 @@ class _Gemm:
             for x, own in zip(self.operands, places, strict=True)
         }
         step = substitute(
-            _swapped(self.scan.step, stand_ins), cells | {COUNTER.name: k, ACC: self.acc}
+            swapped(self.scan.step, stand_ins), cells | {COUNTER.name: k, ACC: self.acc}
         )
         return ir.Loop((self.assign(step),), _term.name, count, (self.holding(k),), unroll)
 

@@ -14,8 +14,7 @@ from tokitai_verify.algebra.expr import (
     Var,
     all_of,
     has_position,
-    transform,
-    walk,
+    swapped,
 )
 from tokitai_verify.algebra.layers import Tiles
 from tokitai_verify.kernel import ir
@@ -64,42 +63,30 @@ def on_grid(
     return b.made_of(ir.Kernel(name, stages, grid, body, device.name, threads), *tiles, *cuts)
 
 
-class Serial:
+class Serial(b.Scans):
     """Loops in which one thread runs the scans that an expression reads."""
 
     def __init__(self, stages: Stages) -> None:
-        self.scans, self.numbers = {scan.name: scan for scan in stages.scans}, count()
-
-    def _reads(self, root: Expr) -> list[Read]:
-        return [n for n in walk(root) if isinstance(n, Read) and n.name in self.scans]
-
-    def _step(self, partial: Read) -> Expr:
-        *params, k = partial.index
-        return self.scans[partial.name].step_at(tuple(params), k, partial)
+        super().__init__(stages)
+        self.numbers = count()
 
     def value(self, root: Expr, then: Then) -> Sequence[ir.Statement]:
-        if not (reads := self._reads(root)):
+        if not (reads := self.reads(root)):
             return then(root)
         wanted, k = reads[0], Var(f"{COUNTER.name}{next(self.numbers)}")
-        # Scans that it reads term by term, as argmax does the maximum, advance with it.
-        family = [Read(wanted.name, (*wanted.index[:-1], k), wanted.type)]
-        for member in family:
-            for read in self._reads(self._step(member)):
-                follows = read.index[-1] == k and all(k.name not in p.free for p in read.index[:-1])
-                family += [read] * (follows and read not in family)
-        family.sort(key=lambda read: -list(self.scans).index(read.name))
+        family = self.family(wanted, k)
         cells = {read: Read(f"{k.name}_{n}", (ZERO,), read.type) for n, read in enumerate(family)}
         held: dict[Expr, Expr] = dict(cells.items())
 
         def assign(read: Read, value: Expr) -> Sequence[ir.Statement]:
-            value = transform(value, lambda node: held.get(node, node))
+            value = swapped(value, held)
             return self.value(value, lambda v: [ir.Store(cells[read].name, (ZERO,), v)])
 
-        starts = [s for r in family for s in assign(r, self.scans[r.name].init_at(r.index[:-1]))]
-        steps = tuple(s for read in family for s in assign(read, self._step(read)))
+        starts = [s for r in family for s in assign(r, self.start(r))]
+        steps = tuple(s for read in family for s in assign(read, self.step(read)))
         invariant = tuple(ir.Holds(cell.name, TRUE, read) for read, cell in cells.items())
         total = cells[family[0]]
-        rest = self.value(transform(root, lambda node: total if node == wanted else node), then)
+        rest = self.value(swapped(root, {wanted: total}), then)
         terms, found = wanted.index[-1], Var(f"{k.name}_terms")
         loop = ir.Loop(steps, k.name, terms, invariant, _UNROLLED_TERMS)
         run = b.let({found: terms}, replace(loop, extent=found)) if has_position(terms) else loop

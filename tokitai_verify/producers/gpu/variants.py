@@ -16,6 +16,7 @@ from tokitai_verify.algebra.expr import (
     equal,
     is_true,
     substitute,
+    swapped,
 )
 from tokitai_verify.algebra.shapes import normal
 from tokitai_verify.checker.proposal import Split, Temporary, Variant
@@ -28,7 +29,7 @@ from tokitai_verify.producers.gpu.gemm import gemm, operands_of, product_for
 from tokitai_verify.producers.gpu.lines import in_lines
 from tokitai_verify.producers.gpu.spread import THREADS, spread
 from tokitai_verify.producers.gpu.strides import strides
-from tokitai_verify.producers.lowering import Lowering, lower, of_formula, swapped
+from tokitai_verify.producers.lowering import Lowering, lower, of_formula
 from tokitai_verify.producers.products import Way
 from tokitai_verify.producers.schedules import build as b
 from tokitai_verify.producers.sites import Site
@@ -41,10 +42,6 @@ _PARTS = 2**14
 """The lanes of a sum that is too long for one block, where the results are too few for a GPU."""
 
 
-def _last_axis(shape: Sequence[Expr]) -> int | None:
-    return max((n for n, size in enumerate(shape) if size != ONE), default=None)
-
-
 class _Node:
     def __init__(self, node: Node, plain: Lowering, device: Device, chooser: Chooser) -> None:
         self.node, self.device, self.chooser, self.shape = node, device, chooser, plain.type.shape
@@ -53,7 +50,7 @@ class _Node:
 
     def spread(self, lowering: Lowering, when: Expr = TRUE) -> Variant:
         shape = lowering.type.shape
-        longest = 1 if (axis := _last_axis(shape)) is None else self.at("max", shape[axis])
+        longest = 1 if (axis := b.last_axis(shape)) is None else self.at("max", shape[axis])
         width = min(THREADS, 1 << max(longest - 1, 0).bit_length())
         lowering = lowering.delayed() if lowering.modulus else lowering
         kernel = b.scheduled(spread, lowering.stages(), self.device, width)
@@ -86,16 +83,16 @@ class _Node:
         index = axes(len(part.shape))
         first = lowered(substitute(lane, {joined.counter: index[-1]}), part)
         read = Read(name, (*index[:-1], Var(joined.counter)), lane.type)
-        last = lowered(swapped(split.element, lane, read), plain.type)
+        last = lowered(swapped(split.element, {lane: read}), plain.type)
         temporary = Temporary(
             name, lane.type, part.shape, first.actual(first.element), self.spread(first)
         )
         parts = Split((temporary,), last.actual(last.element), split.actual_uses())
-        found = self.in_strides(last, _last_axis(self.shape), THREADS, when)
+        found = self.in_strides(last, b.last_axis(self.shape), THREADS, when)
         return [replace(variant, split=parts) for variant in found]
 
     def reduction(self) -> list[Variant]:
-        plain, axis, stages = self.plain, _last_axis(self.shape), self.plain.stages()
+        plain, axis, stages = self.plain, b.last_axis(self.shape), self.plain.stages()
         found, results = [], reduce(Expr.__mul__, self.shape, ONE)
         if self.at("max", self.terms) >= 2 * _PARTS:
             found += self.in_two_passes((self.terms >= 2 * _PARTS) & (results * 64 <= self.terms))

@@ -78,9 +78,7 @@ class Solution:
     def at_place(self, root: Expr) -> Expr:
         assert self.place is not None
         digits = {own: each for own, each in self.known.items() if own.head() in ("div", "mod")}
-        return substitute(
-            swapped([root], digits if self.merges else {})[0], {self.k.name: self.place}
-        )
+        return substitute(swapped(root, digits if self.merges else {}), {self.k.name: self.place})
 
     def facts(self, session: Session, step: Expr) -> list[Cite]:
         """That no other counter has these digits, and what the step is at this one."""

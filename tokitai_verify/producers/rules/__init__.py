@@ -30,9 +30,7 @@ ALGEBRA = (
     Rule("sink transpose", None, layout.sink_transpose),  # so that it meets its inverse
     Rule("fold transpose", None, layout.fold_transpose),  # packing transposes at no further cost
     Rule("transpose product", "matmul_transpose", layout.transpose_product),  # (AB)' = B'A'
-    Rule(
-        "reassociate", "matmul_assoc", algebra.reassociate
-    ),  # whichever order takes fewer products
+    Rule("reassociate", "matmul_assoc", algebra.reassociate),  # whichever order is cheaper
     Rule("factor", "matmul_add", algebra.factor),  # AB + AC = A(B + C)
     Rule(cochains.NAME, "coboundary_squared", cochains.coboundary_twice),  # d(d(x)) = 0
     Rule("negate offset", "sub_def", weights.negate_offset),  # these four fold batch norm

@@ -192,10 +192,7 @@ def across(
     schedule = _Across(stages, axis, b.lanes_for(stages, vector_bytes))
     tiles, inner = [schedule.tiling] if schedule.tiling else [], list[Tiles]()
     if stages.scans:
-        last = stages.scans[-1]
-        terms = next(
-            n.index[-1] for n in walk(stages.result) if isinstance(n, Read) and n.name == last.name
-        )
+        last, terms = stages.scans[-1], b.total_of(stages).index[-1]
         moving = [read for read in b.reads(last.step, stages) if schedule.var in read.free]
         streams = moving and all(b.is_contiguous(read, schedule.var or "") for read in moving)
         vectors = sizes.block // schedule.lanes if streams else _GATHERED_VECTORS

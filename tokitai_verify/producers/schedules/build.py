@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 from tokitai_verify.algebra.expr import (
-    TRUE,
+    ONE,
     App,
     Const,
     Expr,
@@ -56,6 +56,11 @@ def scratch(name: str, type: str, shape: Sequence[int], *body: ir.Statement) -> 
     return ir.Alloc(body, Buffer(name, type, tuple(map(Const, shape))), False)
 
 
+def last_axis(shape: Sequence[Expr]) -> int | None:
+    """The last that may have more than one element."""
+    return max((n for n, size in enumerate(shape) if size != ONE), default=None)
+
+
 def lanes_for(stages: Stages, vector_bytes: int) -> int:
     """As many as let the widest value fill a register."""
     roots = [stages.result, *(scan.step for scan in stages.scans)]
@@ -78,6 +83,33 @@ def total_of(stages: Stages) -> Read:
     """The result's read of the last scan."""
     name = stages.scans[-1].name
     return next(n for n in walk(stages.result) if isinstance(n, Read) and n.name == name)
+
+
+class Scans:
+    """The scans of some stages, for a schedule that runs each where it is read."""
+
+    def __init__(self, stages: Stages) -> None:
+        self.scans = {scan.name: scan for scan in stages.scans}
+
+    def reads(self, root: Expr) -> list[Read]:
+        return [n for n in walk(root) if isinstance(n, Read) and n.name in self.scans]
+
+    def start(self, held: Read) -> Expr:
+        return self.scans[held.name].init_at(held.index[:-1])
+
+    def step(self, held: Read) -> Expr:
+        """The partial result that follows this one."""
+        return self.scans[held.name].step_at(held.index[:-1], held.index[-1], held)
+
+    def family(self, wanted: Read, k: Var) -> list[Read]:
+        """Its scan after `k` terms, and those that it reads term by term, as argmax does the
+        maximum. They advance together, the latest first."""
+        found = [Read(wanted.name, (*wanted.index[:-1], k), wanted.type)]
+        for member in found:
+            for read in self.reads(self.step(member)):
+                follows = read.index[-1] == k and all(k.name not in p.free for p in read.index[:-1])
+                found += [read] * (follows and read not in found)
+        return sorted(found, key=lambda read: -list(self.scans).index(read.name))
 
 
 def is_contiguous(read: Read, var: str) -> bool:
@@ -202,6 +234,15 @@ def in_vectors(stages: Stages, axis: int, lanes: int) -> Tiling:
     )
 
 
+def over_box(axes: Sequence[Tiling], body: ir.Statement) -> ir.Statement:
+    """A loop for each of these axes, over the places that the grid has handed out."""
+    for axis in reversed(axes):
+        step = Var(f"step{axis.axis}")
+        inner = let({axis.var: axis.start + step}, body)
+        body = each(step, axis.stop - axis.start, {OUT: axis.cell - axis.start}, inner)
+    return body
+
+
 class Nest:
     """The loops over the output axes that a schedule does not tile itself."""
 
@@ -213,7 +254,7 @@ class Nest:
     @property
     def here(self) -> Expr:
         """That a cell of the output belongs to the current iteration."""
-        return all_of(equal(axis.cell, axis.var) for axis in self.plain) if self.plain else TRUE
+        return all_of(equal(axis.cell, axis.var) for axis in self.plain)
 
     def index(self, given: Mapping[int, Expr]) -> tuple[Expr, ...]:
         return tuple(given.get(axis, Var(f"i{axis}")) for axis in range(self.rank))
@@ -222,11 +263,7 @@ class Nest:
         self, name: str, stages: Stages, tiles: Sequence[Tiling], body: ir.Statement, *cuts: Tiles
     ) -> ir.Kernel:
         """The grid hands out `tiles`, and the body has loops over the other `cuts`."""
-        for axis in reversed(self.plain):
-            step = Var(f"step{axis.axis}")
-            inner = let({axis.var: axis.start + step}, body)
-            body = each(step, axis.stop - axis.start, {OUT: axis.cell - axis.start}, inner)
-        grid = tuple(axis.grid for axis in (*self.plain, *tiles))
+        body, grid = over_box(self.plain, body), tuple(axis.grid for axis in (*self.plain, *tiles))
         return made_of(ir.Kernel(name, stages, grid, (body,)), *tiles, *cuts)
 
 

@@ -16,6 +16,7 @@ from tokitai_verify.algebra.expr import (
     Expr,
     Read,
     Var,
+    all_swapped,
     maximum,
     minimum,
     substitute,
@@ -48,7 +49,7 @@ def _prefetches(step: Expr, stages: Stages) -> list[ir.Prefetch]:
         return []
     entry = minimum(_first + _entry + _AHEAD, count - 1)
     cells = (map(Const, divmod(cell, width)) for cell in range(0, height * width, per_line))
-    later = ir.Prefetch(right.name, tuple(swapped(right.index, {_first + _entry: entry})))
+    later = ir.Prefetch(right.name, tuple(all_swapped(right.index, {_first + _entry: entry})))
     return [later, *(ir.Prefetch(block.name, (entry, *cell)) for cell in cells)]
 
 
@@ -78,7 +79,7 @@ def compressed(stages: Stages, width: int, vector_bytes: int) -> ir.Kernel:
 
     k = _entry * width + _j
     named = {begin: _first, COUNTER // width: _entry, COUNTER % width: _j}
-    (step,) = swapped([scan.step_at(tuple(params), COUNTER, sums)], named)
+    step = swapped(scan.step_at(tuple(params), COUNTER, sums), named)
     advance = b.put("sums", (ZERO,), code(substitute(step, {COUNTER.name: k})), lanes)
     block = ir.Loop((advance,), _j.name, Const(width), holds(k), min(width, _UNROLLED_COLUMNS))
     ahead = _prefetches(substitute(step, {_j.name: ZERO, var: start}), stages)
@@ -89,7 +90,7 @@ def compressed(stages: Stages, width: int, vector_bytes: int) -> ir.Kernel:
         [lanes],
         b.put("sums", (ZERO,), code(scan.init_at(tuple(params))), lanes),
         ir.Loop((*ahead, block), _entry.name, _last - _first, holds(_entry * width)),
-        ir.Store(b.OUT, index, swapped([stages.result], {total: sums})[0], lanes, axis, live),
+        ir.Store(b.OUT, index, swapped(stages.result, {total: sums}), lanes, axis, live),
     )
     body = b.each(Var(stages.axes[other]), shape[other], {b.OUT: cell[other]}, body)
     body = b.each(_vector, vectors.count, {b.OUT: vectors.tile}, body)

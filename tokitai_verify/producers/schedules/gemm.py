@@ -29,13 +29,14 @@ from tokitai_verify.algebra.expr import (
     minimum,
     select,
     substitute,
-    transform,
+    swapped,
     walk,
     within,
 )
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.layers import Tiles
 from tokitai_verify.algebra.types import INDEX, MACHINE, bits
+from tokitai_verify.checker.arena import LINE
 from tokitai_verify.kernel import ir
 from tokitai_verify.producers.schedules import build as b
 from tokitai_verify.producers.schedules.blocking import Blocking, usual
@@ -47,7 +48,6 @@ _block, _first, _held = map(Var, ("block", "first", "held"))
 _band, _lead, _height = map(Var, ("band", "lead", "height"))
 _slab, _base, _depth, _k = map(Var, ("slab", "base", "depth", "k"))
 _row_tile, _top, _column_tile, _left = map(Var, ("row_tile", "top", "column_tile", "left"))
-_LINE_BYTES = 64
 _ROWS_AHEAD = 6
 _COLUMNS_AT_ONCE = 8
 """Of a transposed operand. They may all fall in one set of the cache, which has so many ways."""
@@ -71,13 +71,9 @@ def factors(stages: Stages) -> tuple[int, Expr, Expr] | None:
                 sides = [x.free & {i, j, COUNTER.name, ACC} for x in (left, right)]
                 if sides != [{i, COUNTER.name}, {j, COUNTER.name}]:
                     continue
-                if transform(step, _swap({left: ZERO, right: ZERO})).free.isdisjoint({i, j}):
+                if swapped(step, {left: ZERO, right: ZERO}).free.isdisjoint({i, j}):
                     return axis, left, right
     return None
-
-
-def _swap(table: dict[Expr, Expr]) -> Callable[[Expr], Expr]:
-    return lambda node: table.get(node, node)
 
 
 def _prefetch(read: Expr) -> ir.Statement:
@@ -146,8 +142,7 @@ class _Gemm:
             Const(width), self.lanes, "hardware", name="a tile's columns in vectors"
         )
         self.nest = b.Nest(stages, [*self.rows.place(ZERO), self.columns.axis])
-        scans = (n for n in walk(stages.result) if isinstance(n, Read) and n.name == self.scan.name)
-        self.terms = next(scans).index[-1]
+        self.terms = b.total_of(stages).index[-1]
         self.packed = panel_width(self.b, stages) == width
         depth, tiles = sizes.slab(isa, evaluate(self.terms, {}) if self.packed else None)
         self.slabs = Tiles(self.terms, depth, "memory", "sum", "terms in slabs")
@@ -308,7 +303,7 @@ class _Gemm:
 
     def prefetches(self) -> list[ir.Statement]:
         """Each tile asks for its share of the next rows' operand, and for the next tile's sums."""
-        rows, line = self.rows.width, _LINE_BYTES // MACHINE[self.scan.type].dtype.itemsize
+        rows, line = self.rows.width, LINE // MACHINE[self.scan.type].dtype.itemsize
         wanted: list[tuple[Expr, int]] = []
         if isinstance(self.a, Read) and not self.packs_rows:
             lines = -(-self.slabs.width // (line * self.panels.width))
@@ -334,8 +329,8 @@ class _Gemm:
             place = (_first + _column_tile, _base + _k, _v * self.lanes)
             right = b.vector_of(self.b.name, self.b.type, self.lanes, *place)
         left = Read("strip", (_r, _k), self.a.type) if self.packs_rows else self.a
-        step = transform(
-            self.scan.step, _swap({self.a: Var("#a", left.type), self.b: Var("#b", right.type)})
+        step = swapped(
+            self.scan.step, {self.a: Var("#a", left.type), self.b: Var("#b", right.type)}
         )
         left = left if self.packs_rows else self.at(left, i=self.row(_r), k=_base + _k)
         step = substitute(step, {"#a": left, "#b": right, COUNTER.name: _base + _k, ACC: acc})
@@ -345,13 +340,13 @@ class _Gemm:
                 case App(
                     "select", (App("eq", (App("mod", (_, Const(period))), _)) as test, then, kept)
                 ) if kept == acc:
-                    body = [assign(transform(step, _swap({node: acc})))]
+                    body = [assign(swapped(step, {node: acc}))]
                     if period % self.slabs.width:
                         body.insert(0, ir.If((assign(then),), test))
                         continue
                     due = substitute(test, {_k.name: ZERO}) & (_depth > 0)
                     before.append(ir.If((assign(then),), due))
-                    early = transform(then, _swap({acc: holds.value}))
+                    early = swapped(then, {acc: holds.value})
                     holds = replace(holds, value=select(due & equal(_k, 0), early, holds.value))
         return [*before, ir.Loop(tuple(body), _k.name, _depth, (holds,))]
 

@@ -29,6 +29,7 @@ from tokitai_verify.algebra.expr import (
     equal,
     select,
     substitute,
+    swapped,
     walk,
     within,
 )
@@ -37,7 +38,7 @@ from tokitai_verify.checker.proposal import Variant
 from tokitai_verify.graph.graph import Draft, Node
 from tokitai_verify.graph.op import Operand, put
 from tokitai_verify.kernel import ir
-from tokitai_verify.producers.lowering import Lowering, converted, of_formula, swapped
+from tokitai_verify.producers.lowering import Lowering, converted, of_formula
 from tokitai_verify.producers.schedules import build as b
 from tokitai_verify.stages.ir import ACC, COUNTER, Stages
 
@@ -76,7 +77,7 @@ def stages_of(lowering: Lowering) -> Stages:
 
     step = substitute(scan.step, {ACC: cast(Var(ACC, type), scan.type)})
     total = b.total_of(stages)
-    result = swapped(stages.result, total, cast(replace(total, type=type), scan.type))
+    result = swapped(stages.result, {total: cast(replace(total, type=type), scan.type)})
     narrow = replace(scan, init=stored(scan.init), step=stored(step))
     return replace(stages, scans=(narrow,), result=stored(converted(result, scan.type)))
 
@@ -84,7 +85,7 @@ def stages_of(lowering: Lowering) -> Stages:
 def _with_rounds(lowering: Lowering, outer: Fold) -> Stages:
     """A scan's parameters are indices, so the inner one is given the outer one's position."""
     place = next(n for n in walk(outer.step) if n.parts[:1] == (Var(outer.acc, outer.type),))
-    stages = replace(lowering, element=swapped(lowering.element, place, _last)).stages()
+    stages = replace(lowering, element=swapped(lowering.element, {place: _last})).stages()
     within_round, rounds = stages.scans
     own = substitute(place, {outer.acc: Var(ACC, outer.type)})
     params = tuple(name for name in rounds.params if name != _last.name)
@@ -120,11 +121,7 @@ class Line:
         return ir.Store(b.OUT, self.out(place).index, value)
 
     def boxed(self, body: ir.Statement) -> ir.Statement:
-        for axis in reversed(self.inner):
-            step = Var(f"step{axis.axis}")
-            body = b.let({axis.var: axis.start + step}, body)
-            body = b.each(step, axis.stop - axis.start, {b.OUT: axis.cell - axis.start}, body)
-        return body
+        return b.over_box(self.inner, body)
 
     def prefix(self) -> ir.Holds:
         done = self.ours & (self.along.cell < self.along.var)
@@ -168,7 +165,7 @@ class Line:
         if result != self.total:
             body = ir.If((body,), result.parts[0])
         so_far = replace(
-            self.stages, result=swapped(result, self.total, scan.after(self.params, COUNTER))
+            self.stages, result=swapped(result, {self.total: scan.after(self.params, COUNTER)})
         )
         holds = ir.Holds(b.OUT, self.ours, so_far.result_at(self.cell))
         copy = self.boxed(self.store(i, scan.init_at(self.params)))

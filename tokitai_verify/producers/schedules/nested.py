@@ -11,7 +11,6 @@ done an element at a time.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import count
 
 from tokitai_verify.algebra.expr import (
@@ -26,7 +25,7 @@ from tokitai_verify.algebra.expr import (
     all_of,
     minimum,
     substitute,
-    walk,
+    swapped,
 )
 from tokitai_verify.algebra.layers import Tiles
 from tokitai_verify.kernel import ir
@@ -92,20 +91,13 @@ class _Frame:
         return b.each(_row, _ROWS, {name: _c0}, store, unroll=_ROWS) if self.in_step else store
 
 
-class _Nested:
+class _Nested(b.Scans):
     def __init__(self, stages: Stages, lanes: int) -> None:
+        super().__init__(stages)
         self.stages, self.lanes, self.numbers = stages, lanes, count()
-        self.scans = {scan.name: scan for scan in stages.scans}
         self.cuts: list[Tiles] = []
         self.held: dict[Expr, Expr] = {}
         """For each partial result that is in scope, the cell that holds it."""
-
-    def reads(self, root: Expr) -> list[Read]:
-        return [n for n in walk(root) if isinstance(n, Read) and n.name in self.scans]
-
-    def step(self, partial: Read) -> Expr:
-        *params, k = partial.index
-        return self.scans[partial.name].step_at(tuple(params), k, partial)
 
     def needed(self, root: Expr) -> list[Read]:
         """Every partial result that an expression rests on, the innermost first."""
@@ -124,13 +116,7 @@ class _Nested:
         return [*found]
 
     def resolved(self, root: Expr) -> Expr:
-        @cache
-        def visit(node: Expr) -> Expr:
-            if node in self.held or not node.parts:
-                return self.held.get(node, node)
-            return node.rebuilt(tuple(map(visit, node.parts)))
-
-        return visit(root)
+        return swapped(root, self.held)
 
     def settled(self, root: Expr, var: str) -> Iterator[Expr]:
         """The largest parts that are worked out from scans, and are the same for every `var`."""
@@ -153,13 +139,7 @@ class _Nested:
         self, wanted: Read, frame: _Frame, then: Callable[[], list[ir.Statement]]
     ) -> list[ir.Statement]:
         k, terms = Var(f"{COUNTER.name}{next(self.numbers)}"), wanted.index[-1]
-        # Scans that it reads term by term, as argmax does the maximum, advance with it.
-        family = [Read(wanted.name, (*wanted.index[:-1], k), wanted.type)]
-        for member in family:
-            for read in self.reads(self.step(member)):
-                follows = read.index[-1] == k and all(k.name not in p.free for p in read.index[:-1])
-                family += [read] * (follows and read not in family)
-        family.sort(key=lambda read: -list(self.scans).index(read.name))
+        family = self.family(wanted, k)
         names = {read: f"{k.name}_{n}" for n, read in enumerate(family)}
         outer = dict(self.held)
 
@@ -171,7 +151,7 @@ class _Nested:
 
         def loop() -> list[ir.Statement]:
             before = dict(self.held)
-            body = [s for r in family for s in assign(r, self.scans[r.name].init_at(r.index[:-1]))]
+            body = [s for r in family for s in assign(r, self.start(r))]
             self.held |= {read: cell(read) for read in family}
             steps = tuple(s for read in family for s in assign(read, self.step(read)))
             self.held = before

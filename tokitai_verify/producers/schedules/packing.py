@@ -7,7 +7,17 @@ for each vector of the last axis:
 
 from collections.abc import Iterator
 
-from tokitai_verify.algebra.expr import ZERO, App, Const, Expr, Var, all_of, substitute, transform
+from tokitai_verify.algebra.expr import (
+    ZERO,
+    App,
+    Const,
+    Expr,
+    Var,
+    all_of,
+    substitute,
+    swapped,
+    transform,
+)
 from tokitai_verify.algebra.types import MACHINE
 from tokitai_verify.kernel import ir
 from tokitai_verify.producers.schedules import build as b
@@ -49,8 +59,7 @@ def packing(given: Stages, lanes: int, repeats: int | None) -> ir.Kernel:
         cells = {
             part: b.vector_of(f"shared{n}", part.type, lanes, ZERO) for n, part in enumerate(parts)
         }
-        value = transform(result, lambda node: cells.get(node, node))
-        value = b.vectorised(value, var, _j, count)
+        value = b.vectorised(swapped(result, cells), var, _j, count)
         body = b.let(tables, ir.Store(b.OUT, nest.index({last: _j}), value, lanes, last, count))
         if repeats:
             owner, unroll = {b.OUT: modulus.cell}, repeats if whole else 1
