@@ -22,7 +22,7 @@ from tokitai_verify.provers import discharge
 from tokitai_verify.reference import samples
 from tokitai_verify.reference.blocks import interpreted
 
-WRITTEN, STEPS = ROOT / "tests/written.py", ROOT / "examples/gemm/steps.py"
+WRITTEN, STEPS = ROOT / "obligations/kernels/written.py", ROOT / "examples/gemm/steps.py"
 GPU = ROOT / "examples/gemm/gpu.py"
 FOUR = Function(("q",), Const(4))
 SIZES = [{"M": 7, "K": 19, "N": 70}, {"M": 2, "K": 0, "N": 3}]

@@ -23,6 +23,7 @@ _COUNTED = {
     "tracing": "rules",
     "judging": "rules",
     "tuning": "candidates",
+    "gating": "cases",
 }
 _OUTCOMES = (
     (RefutedError, "refuted", 1),

@@ -1,6 +1,7 @@
 """What a run of the gate found, and its file."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -20,7 +21,7 @@ class Finding:
     name: str
     outcome: Outcome
     cause: str = ""
-    """Why it did not pass; or, for a case that must fail, how it was refuted."""
+    """Why it did not pass; or what there is to add, such as how a wrong case was refuted."""
     seconds: float = 0.0
     digest: str = ""
     """Of a theorem: its statement, and the definitions under that."""
@@ -55,6 +56,14 @@ class Standing:
         return bool(self.supports) and all(each.met for each in self.supports)
 
 
+def verdict_of(findings: Iterable[Finding], established: bool) -> str:
+    outcomes = {finding.outcome for finding in findings}
+    if "unknown" in outcomes and "failed" not in outcomes:
+        return "unknown"
+    whole = established and "passed" in outcomes and "failed" not in outcomes
+    return "proved" if whole else "refuted"
+
+
 @dataclass(frozen=True)
 class GateReport:
     """A whole run."""
@@ -69,14 +78,12 @@ class GateReport:
     """The processor, and the versions of the provers and compilers."""
     findings: tuple[Finding, ...]
     claims: tuple[Standing, ...]
+    only: tuple[str, ...] = ()
+    """The checks that were asked for, if not all."""
 
     @property
     def verdict(self) -> str:
-        outcomes = {finding.outcome for finding in self.findings}
-        if "unknown" in outcomes and "failed" not in outcomes:
-            return "unknown"
-        whole = "passed" in outcomes and all(claim.established for claim in self.claims)
-        return "proved" if whole and "failed" not in outcomes else "refuted"
+        return verdict_of(self.findings, all(claim.established for claim in self.claims))
 
     def facts(self) -> dict[str, Any]:
         claims = [asdict(claim) | {"established": claim.established} for claim in self.claims]

@@ -1,4 +1,4 @@
-"""Right kernels, as users would write them. `test_handwritten.py` plants faults in their text."""
+"""Right kernels, as users would write them. The tests also plant faults in their text."""
 
 # ruff: noqa: B023 (a witness's lambda is read, and never called)
 
