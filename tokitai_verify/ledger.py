@@ -17,6 +17,8 @@ DISCHARGING = frozenset({"proved", "derived", "checked", "axiom"})
 """The levels of evidence that admit a plan. `tested` and `assumed` do not."""
 RELEASE_RECORD = "Lean, replayed at release"
 SIGNATURE = "signed by key"
+ON_CLUSTER = " on a cluster"
+"""It ends the name of a prover whose verdict a cluster reported."""
 
 _TRUSTED = (
     "the checker and the op definitions",
@@ -99,6 +101,7 @@ class Ledger:
         if not self.entries:
             return ("the reference",)
         recorded = any(entry.prover == RELEASE_RECORD for entry in self.entries)
+        remote = any(entry.prover.endswith(ON_CLUSTER) for entry in self.entries)
         signers = {entry.prover for entry in self.entries if entry.prover.startswith(SIGNATURE)}
         used = (THEOREMS.get(entry.claim) for entry in self.entries if entry.kind == "theorem")
         axioms = dict.fromkeys(text(axiom) for each in used if each for axiom in each.axioms)
@@ -108,6 +111,7 @@ class Ledger:
             *(REAL_LAWS,) * any(entry.claim.endswith(REAL_LAWS) for entry in self.entries),
             *(_TRUSTED_BY_KIND[kind] for kind in _TRUSTED_BY_KIND if self._has(kind)),
             *(part.format(self.device) for part in _TRUSTED_ON_GPU if self.device),
+            *("the cluster's scheduler and workers, and the network to them",) * remote,
             *("the release record of Lean's replay",) * recorded,
             *(f"that the provers accepted what was {signer}" for signer in signers),
         )

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
-from tokitai_verify.algebra.expr import Expr
+from tokitai_verify.algebra.expr import Expr, walk
 from tokitai_verify.algebra.opens import Table
 from tokitai_verify.checker.statements import Statement
 from tokitai_verify.errors import RefutedError
@@ -23,6 +24,14 @@ class Query:
     is tried at all their values instead."""
     tables: tuple[Table, ...] = field(default=(), compare=False)
     """A `finite` query may instead be on one index below a bound. It reads these by digest."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickle recurses, unless it has met an expression's parts before."""
+        return _unpickled, ([*walk(*self.hypotheses, self.goal)], vars(self))
+
+
+def _unpickled(parts: list[Expr], fields: dict[str, Any]) -> Query:
+    return Query(**fields)
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,24 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from tokitai_verify.checker.obligation import Obligation, Query
 from tokitai_verify.checker.statements import Statement, catalogue
 from tokitai_verify.defaults import DEFAULT_TIMEOUT
 from tokitai_verify.errors import InputError, RefutedError, TokitaiError, UnprovedError
-from tokitai_verify.ledger import RELEASE_RECORD, Entry
-from tokitai_verify.provers import finite, lean, lean_install, solver
+from tokitai_verify.ledger import ON_CLUSTER, RELEASE_RECORD, Entry
+from tokitai_verify.provers import cluster, finite, lean, lean_install, solver
+from tokitai_verify.provers.processes import in_order
 from tokitai_verify.storage import Shelf, code_digest, digest
 
 MAX_WORKERS = 256
 _USUAL_SOLVERS = 8
 """One Python process cannot keep more of them busy."""
+_BATCH = 32
+"""Queries in one task of a cluster. Most take less time than a task does to arrive."""
 
 
 def unreported(stage: str, done: int, total: int) -> None:
@@ -45,6 +50,8 @@ class Effort:
     def __post_init__(self) -> None:
         if self.workers is not None and not 1 <= self.workers <= MAX_WORKERS:
             raise InputError(f"workers must be from 1 to {MAX_WORKERS}, not {self.workers}")
+        if self.cluster is not None:
+            cluster.checked_address(self.cluster)
 
 
 class Counterexample(RefutedError):
@@ -68,10 +75,47 @@ def _describe(obligation: Obligation) -> str:
     return f"[{obligation.kind}] {obligation.claim}{where}"
 
 
+def _about(obligation: Obligation, error: TokitaiError) -> TokitaiError:
+    """A report marks the obligation that an error names."""
+    vars(error)["obligation"] = obligation
+    return error
+
+
+def _unproved(obligation: Obligation, reason: str) -> TokitaiError:
+    return _about(obligation, UnprovedError(f"not proved: {_describe(obligation)}\n  {reason}"))
+
+
+def _require_proved(obligation: Obligation, answer: solver.Answer) -> None:
+    if answer.verdict == "refuted":
+        raise Counterexample(obligation, answer.values)
+    if answer.verdict == "vacuous":
+        problem = f"vacuous, for its hypotheses never hold: {_describe(obligation)}"
+        raise _about(obligation, RefutedError(problem))
+    if answer.verdict != "proved":
+        raise _unproved(obligation, answer.verdict)
+
+
+def _timed(worker: solver.Solver, query: Query, timeout: float) -> tuple[solver.Answer, float]:
+    start = time.perf_counter()
+    answer = finite.decide(query) if query.theory == "finite" else worker.decide(query, timeout)
+    return answer, round(time.perf_counter() - start, 4)
+
+
+def _answers(queries: Sequence[Query], timeout: float) -> list[tuple[solver.Answer, float]]:
+    """What a cluster's worker does. It stops after the first that is not proved."""
+    found = []
+    with closing(solver.Solver()) as worker:
+        for query in queries:
+            found.append(_timed(worker, query, timeout))
+            if found[-1][0].verdict != "proved":
+                break
+    return found
+
+
 def key_of(obligation: Obligation, prover: str) -> str:
     """Binds a statement to the definitions that give it meaning, and to a prover's version."""
     if isinstance(obligation.statement, Query):
-        meanings = ("reference",) if prover == finite.NAME else ("algebra",)
+        meanings = ("reference",) if prover.startswith(finite.NAME) else ("algebra",)
         return digest(obligation.digest, prover, code_digest("provers", *meanings))
     return digest(
         obligation.digest, prover, code_digest("provers"), lean.library_digest(lean.LIBRARY)
@@ -79,9 +123,10 @@ def key_of(obligation: Obligation, prover: str) -> str:
 
 
 def provers_of(obligation: Obligation) -> tuple[str, ...]:
-    """The provers whose word discharges this obligation."""
+    """The provers whose word discharges this obligation. Only the first one's is cached."""
     if isinstance(obligation.statement, Query):
-        return (finite.NAME if obligation.statement.theory == "finite" else solver.name(),)
+        name = finite.NAME if obligation.statement.theory == "finite" else solver.name()
+        return name, name + ON_CLUSTER
     return (
         (lean.NAME,)
         if os.environ.get("TOKITAI_REQUIRE_LEAN") == "1"
@@ -143,19 +188,20 @@ class _Session:
                         other.interrupt()
 
     def decide(self, worker: solver.Solver, obligation: Obligation, query: Query) -> None:
-        start = time.perf_counter()
-        (prover,) = provers_of(obligation)
-        enumerated = prover == finite.NAME
-        answer = finite.decide(query) if enumerated else worker.decide(query, self.effort.timeout)
-        if answer.verdict == "refuted":
-            raise Counterexample(obligation, answer.values)
-        if answer.verdict == "vacuous":
-            raise RefutedError(f"vacuous, for its hypotheses never hold: {_describe(obligation)}")
-        if answer.verdict != "proved":
-            raise UnprovedError(f"not proved: {_describe(obligation)}\n  {answer.verdict}")
-        seconds = round(time.perf_counter() - start, 4)
-        self.remember(obligation, prover, seconds)
+        answer, seconds = _timed(worker, query, self.effort.timeout)
+        _require_proved(obligation, answer)
+        self.remember(obligation, prover := provers_of(obligation)[0], seconds)
         self.enter(obligation, prover, seconds)
+
+    def ask_cluster(self, address: str, queue: list[tuple[int, Obligation, Query]]) -> None:
+        """Its word is not kept: a later run would rest on workers that it had never named."""
+        batches = [queue[start : start + _BATCH] for start in range(0, len(queue), _BATCH)]
+        calls = [partial(_answers, [q for *_, q in each], self.effort.timeout) for each in batches]
+        with closing(cluster.completed(calls, address, with_lean=False)) as results:
+            for batch, answers in zip(batches, in_order(results), strict=True):
+                for (_, obligation, _), (answer, seconds) in zip(batch, answers, strict=True):
+                    _require_proved(obligation, answer)
+                    self.enter(obligation, provers_of(obligation)[1], seconds)
 
     def ask_lean(self, wanted: dict[Statement, Obligation]) -> None:
         try:
@@ -182,7 +228,7 @@ class _Session:
                 self.remember(Obligation("", "", statement), lean.NAME, seconds)
         for statement, obligation in wanted.items():
             if fault := faults[statement]:
-                raise UnprovedError(f"not proved: {_describe(obligation)}\n  {fault}")
+                raise _unproved(obligation, fault)
             self.enter(obligation, lean.NAME, seconds)
 
 
@@ -212,6 +258,9 @@ def discharge(obligations: Sequence[Obligation], effort: Effort) -> tuple[Entry,
     session = _Session(effort, len({obligation.digest for obligation in obligations}))
     missing = [obligation for obligation in obligations if not session.recall(obligation)]
     queue = [(n, o, o.statement) for n, o in enumerate(missing) if isinstance(o.statement, Query)]
+    if effort.cluster and queue:
+        session.ask_cluster(effort.cluster, queue)
+        queue = []
     queue.reverse()
     wanted = {o.statement: o for o in missing if isinstance(o.statement, Statement)}
     most = effort.workers or min(cores(), _USUAL_SOLVERS)

@@ -115,7 +115,11 @@ class Floats(Integers):
                 return self._to_integer(x, type)
             case App("convert_odd"):
                 short = self.named(f"((_ to_fp 8 24) RTZ {args[0]})", self.sort("f32"))
-                odd = f"((_ to_fp 8 24) (bvor (fp.to_ieee_bv {short}) #x00000001))"
+                # Standard SMT-LIB reads a float from bits, and has no way back.
+                word = f"b{len(self.lines)}"
+                self.lines[f"(declare-const {word} (_ BitVec 32))"] = None
+                self.facts.append(f"(= ((_ to_fp 8 24) {word}) {short})")
+                odd = f"((_ to_fp 8 24) (bvor {word} #x00000001))"
                 return f"(ite (= ((_ to_fp 11 53) RNE {short}) {args[0]}) {short} {odd})"
             case App("sub", (x, y), "f32" | "f64"):
                 return self.of(x + App("neg", (y,), y.type))

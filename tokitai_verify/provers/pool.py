@@ -1,4 +1,4 @@
-"""Whole jobs, spread over processes.
+"""Whole jobs, spread over this machine's processes or over a cluster.
 
 `discharge` runs several z3 at once, but tracing, deriving, printing and replaying are Python, and
 use one core. So a catalogue is shared out by the rule or by the kernel.
@@ -14,7 +14,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tokitai_verify.checker.obligation import Obligation
-from tokitai_verify.provers import lean_install, processes
+from tokitai_verify.errors import TokitaiError
+from tokitai_verify.provers import cluster, lean_install, processes
 from tokitai_verify.provers.discharge import Effort, cores, unreported
 from tokitai_verify.storage import work_folder
 
@@ -51,15 +52,16 @@ def _portable(error: Exception) -> Exception:
         copy: Exception = pickle.loads(pickle.dumps(error))
     except Exception:
         copy = RuntimeError(repr(error))
-    if not type(copy).__module__.startswith("tokitai_verify"):
+    if not isinstance(copy, TokitaiError):
         copy.add_note(story)
     return copy
 
 
 def _run(job: Callable[[Item, Effort], object], item: Item, effort: Effort) -> _Outcome:
-    own = replace(effort, transcript=None if effort.transcript is None else {})
+    own = replace(effort, afresh=False, transcript=None if effort.transcript is None else {})
     try:
-        return _Outcome(job(item, own), transcript=own.transcript)
+        with empty_cache() if effort.afresh else nullcontext():
+            return _Outcome(job(item, own), transcript=own.transcript)
     except Exception as error:
         return _Outcome(error=_portable(error))
 
@@ -67,17 +69,20 @@ def _run(job: Callable[[Item, Effort], object], item: Item, effort: Effort) -> _
 def _completed(
     job: Callable[[Item, Effort], object], items: Sequence[Item], effort: Effort
 ) -> Generator[tuple[int, _Outcome], None, None]:
-    count = min(effort.workers or cores(), len(items))
     own = replace(
         effort,
-        afresh=False,
+        afresh=effort.afresh and bool(effort.cluster),  # on this machine, jobs share one cache
         progress=unreported,
-        workers=1 if len(items) > 1 else effort.workers,
+        workers=1 if effort.cluster or len(items) > 1 else effort.workers,
+        cluster=None,
         transcript=None if effort.transcript is None else {},
     )
     calls = [partial(_run, job, item, own) for item in items]
+    if effort.cluster:
+        yield from cluster.completed(calls, effort.cluster, with_lean=True)
+        return
     with empty_cache() if effort.afresh else nullcontext():
-        if count > 1:
+        if (count := min(effort.workers or cores(), len(items))) > 1:
             yield from processes.completed(calls, count)
         else:
             yield from enumerate(call() for call in calls)
@@ -95,16 +100,19 @@ def spread(
     the long ones should come first. One whose worker dies is begun again. Under `afresh` the jobs
     start from an empty cache.
     """
-    listed, results, early = list(items), list[Result](), dict[int, _Outcome]()
-    effort.progress(stage, 0, len(listed))
-    with closing(_completed(job, listed, effort)) as outcomes:
-        for done, (position, outcome) in enumerate(outcomes, 1):
-            early[position] = outcome
-            while due := early.pop(len(results), None):
-                if due.error:
-                    raise due.error
-                results.append(due.result)
-                if effort.transcript is not None:
-                    effort.transcript.update(due.transcript or {})
+    listed, results = list(items), list[Result]()
+
+    def counted(outcomes: Iterable[tuple[int, _Outcome]]) -> Iterator[tuple[int, _Outcome]]:
+        effort.progress(stage, 0, len(listed))
+        for done, each in enumerate(outcomes, 1):
             effort.progress(stage, done, len(listed))
+            yield each
+
+    with closing(_completed(job, listed, effort)) as outcomes:
+        for outcome in processes.in_order(counted(outcomes)):
+            if outcome.error:
+                raise outcome.error
+            results.append(outcome.result)
+            if effort.transcript is not None:
+                effort.transcript.update(outcome.transcript or {})
     return results

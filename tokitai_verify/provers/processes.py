@@ -3,7 +3,7 @@
 import multiprocessing
 import signal
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import TypeVar
@@ -38,6 +38,16 @@ class _Worker:
         self.process.join(_SECONDS_TO_LEAVE)
         self.process.kill()
         self.process.join()
+
+
+def in_order(results: Iterable[tuple[int, Result]]) -> Iterator[Result]:
+    """Each as soon as all before it have come, so that every run meets the same failure first."""
+    early, due = {}, 0
+    for position, result in results:
+        early[position] = result
+        while due in early:
+            yield early.pop(due)
+            due += 1
 
 
 def completed(

@@ -1,7 +1,5 @@
 """z3, in a worker process under a hard time limit."""
 
-import json
-import select
 import sys
 import time
 from collections.abc import Iterable
@@ -170,25 +168,15 @@ class Solver:
 
     def _exchange(self, request: dict[str, Any]) -> Any:
         try:
-            reply = json.loads(self._line(json.dumps(request).encode() + b"\n", self._left()))
+            if self._process is None:
+                self._process, self._killed = workers.take(WORKER), False
+            self._owes = True
+            reply = workers.exchange(self._process, request, self._left())
         except (OSError, ValueError) as error:
             self.close()
             raise error if isinstance(error, TimeoutError) else ChildProcessError from None
         self._owes = False
         return reply
-
-    def _line(self, request: bytes, timeout: float) -> bytes:
-        if self._process is None:
-            self._process, self._killed = workers.take(WORKER), False
-        process, self._owes = self._process, True
-        assert process.stdin and process.stdout
-        process.stdin.write(request)
-        process.stdin.flush()
-        waiting = select.poll()
-        waiting.register(process.stdout, select.POLLIN)
-        if not waiting.poll(min(max(timeout, 0) * 1000, 2**31 - 1)):
-            raise TimeoutError
-        return process.stdout.readline()
 
     def interrupt(self) -> None:
         """End the query in progress, from another thread."""

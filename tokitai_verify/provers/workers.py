@@ -1,10 +1,13 @@
-"""z3's processes. One takes longer to start than most proofs do, so it waits a little for more."""
+"""Solvers in processes. One takes longer to start than most proofs do, so it waits for more."""
 
 import atexit
+import json
 import os
+import select
 import subprocess
 import threading
 from contextlib import suppress
+from typing import Any
 
 Process = subprocess.Popen[bytes]
 _LINGER = 3.0
@@ -21,6 +24,18 @@ def take(command: tuple[str, ...]) -> Process:
             end(process)
     pipe = subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+
+
+def exchange(process: Process, request: dict[str, Any], timeout: float) -> Any:
+    """A line of JSON each way. After an error the process may owe an answer, and must be ended."""
+    assert process.stdin and process.stdout
+    process.stdin.write(json.dumps(request).encode() + b"\n")
+    process.stdin.flush()
+    waiting = select.poll()
+    waiting.register(process.stdout, select.POLLIN)
+    if not waiting.poll(min(max(timeout, 0) * 1000, 2**31 - 1)):
+        raise TimeoutError
+    return json.loads(process.stdout.readline())
 
 
 def give_back(process: Process) -> None:
