@@ -55,6 +55,13 @@ Threads = Annotated[
     int | None, typer.Option(help="The most threads to use. By default, all cores.")
 ]
 Timeout = Annotated[float, typer.Option(help="The limit on each z3 query, in seconds.")]
+Workers = Annotated[
+    int | None, typer.Option(help="The most provers to run at once. By default, one for each core.")
+]
+Cluster = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers prove and are trusted."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Program = Annotated[
     str, typer.Argument(help="A .onnx, .onnxtxt or .tkplan file, or file.py[:name].")

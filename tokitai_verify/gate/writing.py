@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from textwrap import fill, indent
+from typing import get_args
 from xml.etree import ElementTree
 
-from tokitai_verify.gate.findings import Finding, GateReport, Standing
+from tokitai_verify.gate.findings import Finding, GateReport, Outcome, Standing
 from tokitai_verify.storage import write_files
 
 JSON = "gate.json"
-_OUTCOMES = ("passed", "failed", "unknown", "skipped")
+_OUTCOMES = get_args(Outcome)
 _WORDS = {"proved": "passed", "refuted": "FAILED", "unknown": "UNDECIDED"}
 _TAGS = {"failed": "failure", "unknown": "error", "skipped": "skipped"}
 
@@ -22,6 +23,11 @@ def _by_check(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
     for each in findings:
         found.setdefault(each.check, []).append(each)
     return found
+
+
+def _counted(findings: Iterable[Finding]) -> str:
+    counts = Counter(each.outcome for each in findings)
+    return ", ".join(f"{counts[word]} {word}" for word in _OUTCOMES if counts[word])
 
 
 def _misses(report: GateReport) -> list[Finding]:
@@ -37,8 +43,7 @@ def _tally(claims: Sequence[Standing]) -> str:
 
 
 def _head(report: GateReport) -> str:
-    counts = Counter(each.outcome for each in report.findings)
-    cases = ", ".join(f"{counts[word]} {word}" for word in _OUTCOMES if counts[word])
+    cases = _counted(report.findings)
     scope = f"only {', '.join(report.only)}" if report.only else "full" * report.full
     return f"gate {_WORDS[report.verdict]}{f' ({scope})' * bool(scope)}: {cases or 'no cases'}" + (
         f"; {_tally(report.claims)}" * bool(report.claims)
@@ -69,9 +74,7 @@ def claims_text(claims: Sequence[Standing], whole: bool) -> str:
 def gate_text(report: GateReport) -> str:
     checks, lines = _by_check(report.findings), []
     for name, own in checks.items():
-        counts = Counter(each.outcome for each in own)
-        said = ", ".join(f"{counts[word]} {word}" for word in _OUTCOMES if counts[word])
-        lines.append(f"  {name:<{max(map(len, checks))}}  {said}")
+        lines.append(f"  {name:<{max(map(len, checks))}}  {_counted(own)}")
     for each in _misses(report):
         lines += [f"{each.outcome.upper()}: {each.check}: {each.name}", indent(each.cause, "  ")]
     if wanting := [claim for claim in report.claims if not claim.established]:
