@@ -5,7 +5,6 @@ false one must be refuted wherever it applies. Otherwise the exit status is 1. A
 passes writes rules.json. For the times, run it on an idle machine: `make rules`.
 """
 
-import argparse
 import json
 import re
 import statistics
@@ -14,18 +13,20 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
+import results
+
 import tokitai_verify as tv
 from tokitai_verify.provers import lean_install
 from tokitai_verify.provers.discharge import Effort
 from tokitai_verify.provers.pool import empty_cache, spread
 from tokitai_verify.rulebook.files import rules_in
 from tokitai_verify.rulebook.language import GROUPS, REALS
-from tokitai_verify.storage import atomic_file
 
 FOLDER = Path(__file__).parent.parent / "obligations/rules"
 RECORD = Path(__file__).with_suffix(".json")
 FALSE = "false"
 TIMEOUT = 60
+_QUICK_STRIDE = 12
 _RECORDED = (*GROUPS["integers"], REALS, *GROUPS["floats"])
 
 
@@ -102,13 +103,13 @@ def summary(rows):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = results.parser(__doc__, RECORD.name)
     parser.add_argument("--only", default="", help="a regular expression for the rules' names")
-    parser.add_argument("--out", type=Path, help="write the record there, even that of a part")
     parser.add_argument("--workers", type=int, help="by default, one for each core")
-    given, rows, faults = parser.parse_args(), {}, 0
+    given, rows, faults = results.parsed(parser), {}, 0
     if not (names := [name for name in catalogue() if re.search(given.only, name)]):
         parser.error(f"no rule's name matches {given.only!r}")
+    names = names[:: _QUICK_STRIDE if given.quick else 1]
     lean_install.ensure()
     verdicts = spread(alone, names, Effort(TIMEOUT, workers=given.workers))
     for name, verdict in zip(names, verdicts, strict=True):
@@ -117,12 +118,8 @@ def main():
             faults += 1
             print(f"FAULT: {problem}\n{verdict}", file=sys.stderr, flush=True)
     print(json.dumps(found := summary(rows), indent=1))
-    if not faults and (given.out or not given.only):
-        from benchmark import machine
-
-        with atomic_file(given.out or RECORD) as file:
-            record = {"machine": machine(), **found, "rules": rows}
-            file.write(json.dumps(record, indent=1).encode() + b"\n")
+    if not faults and not (given.only and given.out == given.committed):
+        results.save(given.out, {"machine": results.machine(), **found, "rules": rows})
     return 1 if faults else 0
 
 

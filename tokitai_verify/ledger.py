@@ -19,6 +19,7 @@ RELEASE_RECORD = "Lean, replayed at release"
 SIGNATURE = "signed by key"
 ON_CLUSTER = " on a cluster"
 """It ends the name of a prover whose verdict a cluster reported."""
+CLUSTER = "the cluster's scheduler and workers, and the network to them"
 
 _TRUSTED = (
     "the checker and the op definitions",
@@ -111,7 +112,7 @@ class Ledger:
             *(REAL_LAWS,) * any(entry.claim.endswith(REAL_LAWS) for entry in self.entries),
             *(_TRUSTED_BY_KIND[kind] for kind in _TRUSTED_BY_KIND if self._has(kind)),
             *(part.format(self.device) for part in _TRUSTED_ON_GPU if self.device),
-            *("the cluster's scheduler and workers, and the network to them",) * remote,
+            *(CLUSTER,) * remote,
             *("the release record of Lean's replay",) * recorded,
             *(f"that the provers accepted what was {signer}" for signer in signers),
         )

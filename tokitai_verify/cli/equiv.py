@@ -6,11 +6,13 @@ from typing import Annotated
 import typer
 
 from tokitai_verify.cli.arguments import (
+    Cluster,
     Json,
     Numerics,
     Program,
     Ranges,
     Timeout,
+    Workers,
     check_destination,
     examples,
 )
@@ -32,6 +34,8 @@ def equiv(
         typer.Option(metavar="FILE.npz", help="Write the input, and two subgraphs beside it."),
     ] = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
+    workers: Workers = None,
+    cluster: Cluster = None,
     as_json: Json = False,
 ) -> int:
     """Prove that B is defined and equal wherever A is, or find an input at which it is not."""
@@ -44,7 +48,7 @@ def equiv(
         check_destination(counterexample, [".npz"])
         for path in destinations(counterexample) if counterexample else ():
             check_destination(path, [".npz", ".onnx"], [Path(a), Path(b)])
-        effort = Effort(timeout, progress=progress)
+        effort = Effort(timeout, progress=progress, workers=workers, cluster=cluster)
         result = decided(a, b, numerics, parsed_ranges(ranges or ()), effort)
         return facts_of(result, counterexample)
 

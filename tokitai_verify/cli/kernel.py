@@ -6,9 +6,11 @@ from typing import Annotated
 import typer
 
 from tokitai_verify.cli.arguments import (
+    Cluster,
     Json,
     Numerics,
     Timeout,
+    Workers,
     check_destination,
     examples,
     one_of,
@@ -34,6 +36,8 @@ def kernel(
     ] = None,
     numerics: Numerics = "real",
     timeout: Timeout = DEFAULT_TIMEOUT,
+    workers: Workers = None,
+    cluster: Cluster = None,
     as_json: Json = False,
 ) -> int:
     """Prove a handwritten kernel or schedule against its specification, or show where it fails."""
@@ -44,7 +48,7 @@ def kernel(
         from tokitai_verify.provers.discharge import Effort
 
         check_destination(plan, [".tkplan"])
-        effort = Effort(timeout, progress=progress)
+        effort = Effort(timeout, progress=progress, workers=workers, cluster=cluster)
         options = Options("cpu" if target is None else target, numerics, effort=effort)
         return prove_kernel(file, options, target is None, plan, emit)
 

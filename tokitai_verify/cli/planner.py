@@ -42,9 +42,11 @@ def explain(
     def command(progress: Progress) -> Facts:
         from tokitai_verify.cli.work.planner import explained, parsed_sizes
         from tokitai_verify.cli.work.programs import planned
+        from tokitai_verify.provers.discharge import Effort
 
         asked, settings = parsed_sizes(sizes or ()), (numerics, threads, "fast")
-        found = planned(program, target, settings, weights, timeout, progress, unproved)
+        effort = Effort(timeout, progress=progress)
+        found = planned(program, target, settings, weights, effort, unproved)
         return explained(found, asked, full)
 
     return report(command, as_json)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from tokitai_verify.cli.arguments import (
+    Cluster,
     Inputs,
     Json,
     Mode,
@@ -18,6 +19,7 @@ from tokitai_verify.cli.arguments import (
     Trust,
     Unproved,
     Weighing,
+    Workers,
     check_destination,
     examples,
 )
@@ -39,18 +41,20 @@ def run(
     threads: Threads = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
     unproved: Unproved = False,
+    workers: Workers = None,
+    cluster: Cluster = None,
     as_json: Json = False,
 ) -> int:
     """Prove a program, then run it on arrays from files."""
 
     def command(progress: Progress) -> Facts:
         from tokitai_verify.cli.work.programs import planned, ran
+        from tokitai_verify.provers.discharge import Effort
 
         check_destination(output, [".npz"])
         start = time.perf_counter()
-        plan = planned(
-            program, target, (numerics, threads, mode), weights, timeout, progress, unproved, trust
-        )
+        effort = Effort(timeout, progress=progress, workers=workers, cluster=cluster)
+        plan = planned(program, target, (numerics, threads, mode), weights, effort, unproved, trust)
         return ran(plan, inputs or (), output, start)
 
     return report(command, as_json)
@@ -75,12 +79,15 @@ def check(
     threads: Threads = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
     unproved: Unproved = False,
+    workers: Workers = None,
+    cluster: Cluster = None,
     as_json: Json = False,
 ) -> int:
     """Prove a program without running it."""
 
     def command(progress: Progress) -> Facts:
         from tokitai_verify.cli.work.programs import kept, planned
+        from tokitai_verify.provers.discharge import Effort
         from tokitai_verify.signatures import signing_key
 
         check_destination(plan, [".tkplan"])
@@ -88,9 +95,8 @@ def check(
             raise InputError("--sign needs --plan, the file to sign")
         if sign:
             signing_key(sign)  # a bad key is reported before the proofs, and not after
-        found = planned(
-            program, target, (numerics, threads, mode), weights, timeout, progress, unproved
-        )
+        effort = Effort(timeout, progress=progress, workers=workers, cluster=cluster)
+        found = planned(program, target, (numerics, threads, mode), weights, effort, unproved)
         return kept(found, plan, emit, sign)
 
     return report(command, as_json)
@@ -100,6 +106,8 @@ def check(
 def replay(
     plan: Annotated[Path, typer.Argument(metavar="FILE.tkplan")],
     timeout: Timeout = DEFAULT_TIMEOUT,
+    workers: Workers = None,
+    cluster: Cluster = None,
     as_json: Json = False,
 ) -> int:
     """Prove a saved plan again, with nothing taken from the cache."""
@@ -109,7 +117,7 @@ def replay(
         from tokitai_verify.plan import Options
         from tokitai_verify.provers.discharge import Effort
 
-        effort = Effort(timeout, afresh=True, progress=progress)
+        effort = Effort(timeout, afresh=True, progress=progress, workers=workers, cluster=cluster)
         ledger = reopened(plan, Options(effort=effort), as_saved=True).ledger
         return ledger_facts(ledger) | {"status": 0 if ledger.entries else 3}
 

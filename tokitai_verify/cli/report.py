@@ -7,6 +7,7 @@ import typer
 
 from tokitai_verify.cli import console
 from tokitai_verify.cli.arguments import (
+    Cluster,
     Json,
     Numerics,
     OwnTarget,
@@ -15,6 +16,7 @@ from tokitai_verify.cli.arguments import (
     Trust,
     Unproved,
     Weighing,
+    Workers,
     check_destination,
     examples,
 )
@@ -49,6 +51,8 @@ def report(
     ranges: Ranges = None,
     trust: Trust = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
+    workers: Workers = None,
+    cluster: Cluster = None,
     unproved: Unproved = False,
     as_json: Json = False,
 ) -> int:
@@ -73,7 +77,7 @@ def report(
             raise InputError(f"{option} does not apply to {subject}")
         if of_gate:
             return work.of_gate(Path(a), output)
-        effort = Effort(timeout, progress=progress)
+        effort = Effort(timeout, progress=progress, workers=workers, cluster=cluster)
         if b is not None:
             return work.of_equivalence((a, b), output, numerics, ranges or (), effort)
         return work.of_plan(a, output, target, numerics, weights, effort, unproved, trust)

@@ -1,12 +1,11 @@
 """`tokitai-prove rule`."""
 
-from functools import partial
 from typing import Annotated
 
 import typer
 
-from tokitai_verify.cli.arguments import Json, examples
-from tokitai_verify.cli.console import report
+from tokitai_verify.cli.arguments import Cluster, Json, Workers, examples
+from tokitai_verify.cli.console import Facts, Progress, report
 from tokitai_verify.defaults import RULE_TIMEOUT
 
 
@@ -23,9 +22,17 @@ def rule(
     timeout: Annotated[
         float, typer.Option(help="The limit on the search for each proof, in seconds.")
     ] = RULE_TIMEOUT,
+    workers: Workers = None,
+    cluster: Cluster = None,
     as_json: Json = False,
 ) -> int:
     """Prove or refute the rewrite rules in a file, in each domain."""
-    from tokitai_verify.cli.work.rule import judged_file
 
-    return report(partial(judged_file, file, domains, timeout), as_json)
+    def command(progress: Progress) -> Facts:
+        from tokitai_verify.cli.work.rule import judged_file
+        from tokitai_verify.provers.discharge import Effort
+
+        effort = Effort(timeout, progress=progress, workers=workers, cluster=cluster)
+        return judged_file(file, domains, effort)
+
+    return report(command, as_json)

@@ -15,7 +15,7 @@ from tokitai_verify.equivalence.pair import Mismatch, Pair, paired
 from tokitai_verify.equivalence.testing import Differential, Tester, shown
 from tokitai_verify.errors import InputError, ToolchainError, UnprovedError
 from tokitai_verify.graph.graph import Graph, Model
-from tokitai_verify.ledger import Entry
+from tokitai_verify.ledger import CLUSTER, ON_CLUSTER, Entry
 from tokitai_verify.plan import Options
 from tokitai_verify.progress import bar_if_slow
 from tokitai_verify.provers.discharge import Effort
@@ -68,7 +68,11 @@ class Equivalence:
     def trusted(self) -> tuple[str, ...]:
         if not self.entries:
             return _TRUSTED[0], "the reference"
-        return *_TRUSTED, *[REAL_LAWS] * any(e.claim.endswith(REAL_LAWS) for e in self.entries)
+        return (
+            *_TRUSTED,
+            *[REAL_LAWS] * any(entry.claim.endswith(REAL_LAWS) for entry in self.entries),
+            *[CLUSTER] * any(entry.prover.endswith(ON_CLUSTER) for entry in self.entries),
+        )
 
     @property
     def _headline(self) -> str:

@@ -62,6 +62,17 @@ def _call(wanted: dict[str, str], pickled: bytes) -> bytes:
         return pickle.dumps(pickle.loads(pickled)())
 
 
+def _greet(dask: Any, address: str) -> None:
+    """Dask's client waits for ever on a port that accepts a call and then says nothing."""
+    import asyncio
+
+    async def greeted() -> None:
+        options = dask.Security().get_connection_args("client")
+        (await dask.comm.connect(address, _SECONDS_TO_CONNECT, **options)).abort()
+
+    asyncio.run(asyncio.wait_for(greeted(), 1.2 * _SECONDS_TO_CONNECT))
+
+
 def _await_workers(client: Any, address: str) -> None:
     deadline = time.monotonic() + _SECONDS_WITHOUT_WORKERS
     while not client.nthreads():
@@ -110,9 +121,11 @@ def completed(
         ) from None
     address, wanted = checked_address(address), _installed(False)
     try:
+        _greet(dask, address)
         client = dask.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
-    except (OSError, TypeError) as error:  # the latter is for tls:// without its certificates
-        raise UnprovedError(f"no Dask scheduler answers at {address}: {error}") from None
+    except Exception as error:  # whatever else listens there may say anything
+        cause = error.__cause__ or error
+        raise UnprovedError(f"no Dask scheduler answers at {address}: {cause!r}") from None
     with closing(client):
         try:
             wanted = wanted | ({"Lean": lean.NAME} if with_lean else {})

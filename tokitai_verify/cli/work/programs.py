@@ -8,7 +8,7 @@ from pathlib import Path
 from tokitai_verify.cli.arguments import (
     check_destination,
 )
-from tokitai_verify.cli.console import Facts, Progress, ledger_facts
+from tokitai_verify.cli.console import Facts, ledger_facts
 from tokitai_verify.compiling import built, proved
 from tokitai_verify.frontend.array_files import read_inputs, split_argument, write_outputs
 from tokitai_verify.plan import Options, Plan
@@ -22,12 +22,10 @@ def planned(
     target: str | None,
     settings: tuple[str, int | None, str],
     weights: str,
-    timeout: float,
-    progress: Progress,
+    effort: Effort,
     unproved: bool,
     trust: Path | None = None,
 ) -> Plan:
-    effort = Effort(timeout, progress=progress)
     options = Options(
         "cpu" if target is None else target, *settings, effort, Policy(weights_named(weights))
     )

@@ -3,11 +3,11 @@
 import sys
 from collections import Counter
 
-from tokitai_verify.cli.console import Facts, Progress, printable
+from tokitai_verify.cli.console import Facts, printable
 from tokitai_verify.errors import InputError
 from tokitai_verify.provers.discharge import Effort
-from tokitai_verify.rulebook.checking import chosen_domains, judged
-from tokitai_verify.rulebook.files import rules_in
+from tokitai_verify.rulebook.checking import chosen_domains
+from tokitai_verify.rulebook.files import judged_files
 from tokitai_verify.rulebook.language import Rule
 from tokitai_verify.rulebook.proof_files import leave_goals, open_goals
 from tokitai_verify.rulebook.verdicts import RuleVerdict
@@ -27,16 +27,15 @@ def _lean_advice(rule: Rule, verdict: RuleVerdict) -> str:
     return f"\n  {rule._proof_file} is left as it is; it has yet to prove:\n\n{goals}"
 
 
-def judged_file(file: str, domains: str | None, timeout: float, progress: Progress) -> Facts:
-    chosen, rules = chosen_domains(domains), rules_in(file)
-    verdicts = judged(rules, chosen, Effort(timeout, progress=progress))
+def judged_file(file: str, domains: str | None, effort: Effort) -> Facts:
+    (judged,) = judged_files([file], chosen_domains(domains), effort)
     texts, facts = [], []
-    for rule, verdict in zip(rules, verdicts, strict=True):
+    for rule, verdict in judged:
         texts.append(f"{verdict}{(advice := _lean_advice(rule, verdict))}\n")
         facts.append(verdict._facts() | {"lean_file": str(rule._proof_file) if advice else None})
-    counts = Counter(verdict.verdict for verdict in verdicts)
+    counts = Counter(verdict.verdict for _, verdict in judged)
     overall = next(word for word in _STATUS if counts[word])
-    if len(rules) > 1:
+    if len(judged) > 1:
         texts.append(", ".join(f"{n} {word}" for word, n in sorted(counts.items())) + "\n")
     text = printable("".join(texts), sys.stdout)
     return {"verdict": overall, "status": _STATUS[overall], "rules": facts, "text": text}
