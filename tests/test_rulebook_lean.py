@@ -1,6 +1,5 @@
 """The goals that rules leave to Lean, and the binding of users' proofs."""
 
-import shutil
 from itertools import product
 from pathlib import Path
 
@@ -34,13 +33,13 @@ def test_an_open_goal_is_left_in_a_file_and_a_proof_there_is_bound(tmp_path, mon
     command, file = ["rule", "r.py", "--domains", "reals"], Path("r.squares.lean")
     assert cli.main(command) == 3
     assert "the open goals are now in r.squares.lean" in capsys.readouterr().out
-    statement = file.read_text().partition("theorem goal1")[2].removesuffix("  sorry\n")
-    assert statement in PROOF.read_text()
+    tactics = PROOF.read_text().partition("clear small\n")[2]
+    filled = file.read_text().replace("  sorry\n", f"  rintro -\n{tactics}")
     file.write_text("theorem mine : 1 = 2 := rfl")
     assert cli.main(command) == 3
     assert "r.squares.lean: Lean rejects line 1" in capsys.readouterr().out
     assert file.read_text() == "theorem mine : 1 = 2 := rfl"
-    shutil.copyfile(PROOF, file)
+    file.write_text(filled)
     assert cli.main(command) == 0
     assert "proved in the reals, by the user's proof" in capsys.readouterr().out
 

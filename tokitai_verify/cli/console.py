@@ -83,7 +83,17 @@ def ledger_facts(ledger: "Ledger") -> Facts:
 
 
 def _show(facts: Facts) -> None:
-    hidden = ("format", "verdict", "obligations", "claim", "result", "shape", "rules")
+    hidden = (
+        "format",
+        "verdict",
+        "obligations",
+        "claim",
+        "result",
+        "shape",
+        "rules",
+        "proofs",
+        "export",
+    )
     lines = {name: value for name, value in facts.items() if name not in hidden}
     if "obligations" in facts:
         rows, total = facts["obligations"], sum(row["count"] for row in facts["obligations"])

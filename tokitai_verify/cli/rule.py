@@ -1,5 +1,6 @@
 """`tokitai-prove rule`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -22,6 +23,14 @@ def rule(
     timeout: Annotated[
         float, typer.Option(help="The limit on the search for each proof, in seconds.")
     ] = RULE_TIMEOUT,
+    export: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Put the open goals in a Lake repository for LeanDojo."),
+    ] = None,
+    proofs: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR|FILE.json", help="Take proofs from an export, or from tactics."),
+    ] = None,
     workers: Workers = None,
     cluster: Cluster = None,
     as_json: Json = False,
@@ -33,6 +42,6 @@ def rule(
         from tokitai_verify.provers.discharge import Effort
 
         effort = Effort(timeout, progress=progress, workers=workers, cluster=cluster)
-        return judged_file(file, domains, effort)
+        return judged_file(file, domains, effort, export, proofs)
 
     return report(command, as_json)

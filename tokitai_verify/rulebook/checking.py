@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from numbers import Real
 from string import digits
 
@@ -84,13 +85,14 @@ class _Hearing:
 
     def _read_proofs(self, effort: Effort) -> None:
         """They come before z3, which would only spend its time limit on the same goals again."""
-        if (source := read_proofs(self.rule)) is not None:
+        for file, source in read_proofs(self.rule).items():
             texts = (need.statement for trial in self.open for need in trial.needs)
-            faults = _asking(lambda each: lean_goals.by_file(each, source, effort.installs), texts)
+            bind = partial(lean_goals.by_file, source=source, installs=effort.installs)
+            faults = _asking(bind, texts)
             for trial in self.open:
                 trial.credit(faults, BY_HAND)
-            file = self.rule._proof_file.name
-            self.faults = {text: f"{file}: {fault}" for text, fault in faults.items() if fault}
+            said = {text: f"{file.name}: {fault}" for text, fault in faults.items() if fault}
+            self.faults = said | self.faults
 
     def verdict(self) -> RuleVerdict:
         findings = {
