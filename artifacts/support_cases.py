@@ -195,7 +195,7 @@ def types_of(case: Case, domain: tv.Domain) -> dict[str, Any]:
 def seeded_inputs(domain: tv.Domain) -> dict[str, np.ndarray]:
     random, inputs = np.random.default_rng(0), {}
     for name, (own, axes) in OPERANDS.items():
-        held = own or domain
+        held = (own or domain)[()].domain  # a program holds p-adic numbers as residues
         shape = tuple(SIZES.get(getattr(axis, "name", axis), axis) for axis in axes)
         inputs[name] = samples.ordinary(random, held.dtype, shape, held.size)
     length = SIZES["N"]
