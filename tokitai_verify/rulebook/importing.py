@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent
+from typing import Any
 
 from tokitai_verify.errors import InputError, UnprovedError
 from tokitai_verify.provers import lean_goals
@@ -28,7 +29,7 @@ class Returned:
 
 
 def _tactics(path: Path, name: str, given: object) -> str:
-    steps = given if isinstance(given, list) else [given]
+    steps: list[Any] = given if isinstance(given, list) else [given]
     if not all(isinstance(step, str) for step in steps):
         raise InputError(f"{path}: the proof of {name} must be a string, or a list of them")
     return "\n".join(dedent(step.replace("\r\n", "\n")).strip("\n") for step in steps)
