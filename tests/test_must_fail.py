@@ -23,6 +23,7 @@ from tokitai_verify.producers import lowering
 from tokitai_verify.producers.choices import Chooser
 from tokitai_verify.producers.planner import plan
 from tokitai_verify.producers.schedules import build as b
+from tokitai_verify.producers.schedules.nested import nested
 from tokitai_verify.producers.variants import variants
 from tokitai_verify.provers.discharge import Effort, discharge
 from tokitai_verify.source.isa import AVX2
@@ -299,6 +300,28 @@ def test_lowering_that_takes_an_infinity_for_a_real_number(monkeypatch):
     monkeypatch.setitem(vars(f32), "contracts", finite)
     refused(program, proposal, "used on an infinity", numerics="real")
     assert admitted(program, proposal_of(program, "real"), "real").ledger.entries
+
+
+def test_rounding_of_a_sum_that_its_lowering_spoils():
+    """`(sum + 2^100) - 2^100` is the sum over the reals, and 0 in floats."""
+    draft, big = Draft(TOTAL._model.graph), f32.literal(2.0**100)
+    plain = lowering.lower(draft, TOTAL._model.graph.nodes[-1], "real")
+    total, hole = plain.element, Var(HOLE, "f32")
+
+    def use(law, context, backwards, *values):
+        bound = zip("xyz", (Function((), value) for value in values), strict=False)
+        return Use(law, context, tuple(bound), backwards)
+
+    uses = (
+        use("add_zero", hole, True, total),
+        use("sub_self", total + hole, True, big),
+        use("sub_def", total + hole, False, big, big),
+        use("add_assoc", hole, True, total, big, apply("neg", big)),
+    )
+    spoilt = replace(plain, element=total + big + apply("neg", big), uses=uses)
+    variant = spoilt.variant(nested(spoilt.stages(), None, None, 1), ZERO)
+    proposal = with_variant(TOTAL, lambda _: variant)
+    refused(TOTAL, proposal, "[rounding]", "sub_self", numerics="real")
 
 
 @pytest.mark.parametrize("law", ["add_zero", "mul_zero", "add_assoc"])

@@ -179,9 +179,10 @@ class Plan:
         }
         return self._ledger._card(facts, *graphs)
 
-    def _driver(self, node: Node) -> Driver:
-        if isinstance(node.op, Opaque):
-            return unproved.driver(node, self._options.numerics, self._options.mode)
+    def _of_opaque(self, node: Node) -> Driver:
+        return unproved.driver(node, self._options.numerics, self._options.mode)
+
+    def _in_strata(self, node: Node) -> Driver:
         op = node.op
         assert self._admitted and self._proposal and isinstance(op, LayeredMatMul)
         domain = padic_domain(op, self._admitted.derivation.graph.types[node.name])
@@ -200,7 +201,8 @@ class Plan:
             return None
         target, vectors = self._options.target, isa.ISAS[self._proposal.isa]
         nodes = self._admitted.derivation.graph.nodes
-        drivers = {node.name: self._driver(node) for node in nodes if node.op.driven}
+        by_name = {"opaque": self._of_opaque, "strata": self._in_strata}
+        drivers = {node.name: by_name[node.op.driver](node) for node in nodes if node.op.driver}
         if target != "cpu":
             self._options.effort.progress("compiling", 0, 0)
             try:

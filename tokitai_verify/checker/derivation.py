@@ -11,7 +11,6 @@ from tokitai_verify.checker.derivatives import Stated
 from tokitai_verify.checker.lowering import Pass, passes
 from tokitai_verify.checker.obligation import Obligation
 from tokitai_verify.checker.proposal import Part, Rewrite, Variant
-from tokitai_verify.graph.custom import Opaque
 from tokitai_verify.graph.graph import Graph, Node
 from tokitai_verify.kernel.ir import Kernel
 
@@ -63,7 +62,7 @@ class Derivation:
     @property
     def unproved(self) -> list[Node]:
         """The obligations say nothing of what these compute."""
-        return [node for node in self.graph.nodes if isinstance(node.op, Opaque)]
+        return [node for node in self.graph.nodes if node.op.driver and not node.op.theorem]
 
     @property
     def device(self) -> str:

@@ -248,7 +248,10 @@ def instantiate(use: Use) -> tuple[Expr, Expr, Expr]:
         )
 
     left, right = placed(instance(equation.left)), placed(instance(equation.right))
-    stated = [instance(at_every_count(condition)) for condition in equation.conditions]
+    # Lean's indices are natural. One that is only ever an extent means the same below 0 as at it.
+    reads = (n for n in walk(*equation.conditions) if isinstance(n, Read) and n.type == INDEX)
+    wanted = (*equation.conditions, *(read >= 0 for read in dict.fromkeys(reads)))
+    stated = [instance(at_every_count(condition)) for condition in wanted]
     conditions = blurred(all_of([*(value >= 0 for value in naturals.values()), *stated]))
     return (right, left, conditions) if use.backwards else (left, right, conditions)
 

@@ -11,7 +11,6 @@ from tokitai_verify.algebra.expr import (
     Expr,
     equal,
 )
-from tokitai_verify.algebra.facts import LAYERED
 from tokitai_verify.algebra.laws import EQUATIONS
 from tokitai_verify.algebra.shapes import product
 from tokitai_verify.algebra.types import BOOL, INDEX, INTEGER
@@ -29,15 +28,14 @@ from tokitai_verify.checker.obligation import Obligation, Query, require
 from tokitai_verify.checker.proposal import Part, Proof, Proposal, Rewrite, Variant
 from tokitai_verify.checker.scope import Scope
 from tokitai_verify.checker.screens import screens_for
-from tokitai_verify.checker.statements import of_dot_error, of_fact, of_flattening, of_matrix_error
+from tokitai_verify.checker.statements import of_dot_error, of_flattening, of_matrix_error
 from tokitai_verify.checker.uses import claim_of, definedness
 from tokitai_verify.errors import InputError, RefutedError
 from tokitai_verify.graph.covers import Compatible
-from tokitai_verify.graph.custom import Opaque
 from tokitai_verify.graph.graph import Draft, Graph, Node, axes, sizes_of
 from tokitai_verify.graph.indexing import Bind
 from tokitai_verify.graph.moves import Transpose
-from tokitai_verify.graph.precision import LayeredMatMul, product_in
+from tokitai_verify.graph.precision import product_in
 from tokitai_verify.kernel.ir import Kernel
 
 
@@ -85,7 +83,7 @@ def _derive(source: Graph, proposal: Proposal, plan: "Deriving") -> Derivation:
                 plan.rests_on("check overlap", node.span, covers.of_check(node.op))
             if isinstance(node.op, Bind):
                 plan.know(bound := bound | {node.op.var.name})
-        elif node.op.driven:
+        elif node.op.driver:
             plan.drive(node)
         elif node.op.locality != "given":
             require(offered.get(node.name), f"no kernel computes {node.name}")
@@ -110,6 +108,19 @@ def _derive(source: Graph, proposal: Proposal, plan: "Deriving") -> Derivation:
     require(len(devices) < 2, "it has kernels for two kinds of GPU")
     require(not devices or screened == screens_for(source), "an input of residues has no screen")
     return derivation
+
+
+def _error_bound(node: Node, uses: Iterable[Use]) -> Obligation:
+    """It is for the op's own terms, in any order and grouping, and with any zeros among them."""
+    claim = "a float sum of products is within its error bound, in any order"
+    for name in (use.equation for use in uses):
+        # These are the equations that can bring in terms, or multiply them out.
+        if needs_finite(EQUATIONS[name]) and name != "dot_padded":
+            raise RefutedError(
+                f"refuted: [rounding] {claim} (at {node.span})\n  its lowering uses {name}, "
+                "and so does more than reorder the terms"
+            )
+    return Obligation("rounding", claim, of_dot_error())
 
 
 class Deriving:
@@ -272,16 +283,11 @@ class Deriving:
         self.add(node.span, [Obligation("binding", claim, Query(self.facts, equal(old, new)))])
 
     def drive(self, node: Node) -> None:
-        """A node that no kernel computes needs evidence of another kind."""
-        if isinstance(node.op, Opaque):  # which has none: see `Derivation.unproved`
-            return
-        if not isinstance(node.op, LayeredMatMul):
-            raise RefutedError(f"nothing shows that {node.op} is computed rightly")
-        for ring in node.op.rings(self.draft.types[node.name]):
-            require(ring.name in self.parts, f"no kernel computes {node.name} in {ring}")
-        theorem = Obligation("theorem", LAYERED.theorem, of_fact(LAYERED))
-        digests = self.add(node.span, [theorem])
-        self.steps.append(Step("lower to strata", node.span, (LAYERED.theorem,), (), digests))
+        """A node that no kernel computes rests on a theorem, or else is `Derivation.unproved`."""
+        if fact := node.op.theorem:
+            for ring in node.op.rings(self.draft.types[node.name]):
+                require(ring.name in self.parts, f"no kernel computes {node.name} in {ring}")
+            self.rests_on(f"lower to {node.op.driver}", node.span, Evidence({fact: None}))
 
     def part(self, part: Part) -> None:
         """Each call of it is guarded, like that of any plan."""
@@ -338,14 +344,13 @@ class Deriving:
         defined = self.draft.operand(node.name, [node.name]).at(axes(len(type.shape)))
         lowering = Lowering(self.sizes, self.facts, self.numerics, operands, {})
         found = list(lowering.computes(variant, str(node.op), type, represented(defined)))
-        if any(t.domain.rounding for t in operands.values()) and any(
-            op.sums for op in node.op.members
-        ):
-            claim = "a float sum of products is within its error bound, in any order"
-            found.append(Obligation("rounding", claim, of_dot_error()))
+        uses = [use for _, _, each in launches if each.split for use in each.split.uses]
+        uses += [use for _, _, each in launches for use in each.uses]
+        rounds = any(operand.domain.rounding for operand in operands.values())
+        if rounds and any(op.sums for op in node.op.members):
+            found.append(_error_bound(node, uses))
         digests = self.lowered[alike] = self.add(node.span, found)
-        splits = [use for _, _, each in launches if each.split for use in each.split.uses]
-        if uses := splits + [use for _, _, each in launches for use in each.uses]:
+        if uses:
             if self.numerics == "real" and any(needs_finite(EQUATIONS[u.equation]) for u in uses):
                 kept = (t for _, _, each in launches if each.split for t in each.split.temporaries)
                 require_total("a temporary", *(temporary.element for temporary in kept))

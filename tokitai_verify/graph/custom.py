@@ -163,7 +163,7 @@ class Opaque(Op):
     domain: str
     shape: tuple[Expr, ...]
     call: Call = field(compare=False, metadata=UNSTORED)
-    locality, driven = "opaque", True
+    locality, driver = "opaque", "opaque"
 
     def count_operands(self) -> int:
         return len(self.call.operands)

@@ -13,6 +13,7 @@ import numpy as np
 
 from tokitai_verify.algebra.domains import Domain, TensorType
 from tokitai_verify.algebra.expr import FALSE, ONE, ZERO, Const, Expr, is_true
+from tokitai_verify.algebra.facts import Fact
 from tokitai_verify.algebra.indices import evaluate
 from tokitai_verify.algebra.shapes import Shape, at_most, checked
 from tokitai_verify.algebra.text import listed, text
@@ -58,8 +59,10 @@ class Op:
     """Whether it adds up products, so that on floats it carries the error bound."""
     derived: ClassVar[bool] = False
     """Whether only rewrites make it, so that it needs no reference."""
-    driven: ClassVar[bool] = False
-    """Whether Python computes it, at a break between the launches. See `Deriving.drive`."""
+    driver: ClassVar[str] = ""
+    """If Python computes it, at a break between the launches: the name of the code that does."""
+    theorem: ClassVar[Fact | None] = None
+    """What that driver rests on. With none, a plan that holds the op is not proved."""
     is_check: ClassVar[bool] = False
     """Whether it is there for its guard alone, which each call runs though nothing reads it."""
     invariant: ClassVar[str | None] = None
@@ -79,6 +82,10 @@ class Op:
 
     def demand(self, operands: Sequence[np.ndarray], sizes: Mapping[str, int]) -> None:
         """A view's guard on the elements of its operands. It raises `InputError`."""
+
+    def rings(self, type: TensorType) -> list[Domain]:
+        """Those in which its driver multiplies, given its result. Each needs a proved plan."""
+        return []
 
     def along(self, axis: int, args: Sequence[TensorType]) -> Reach:
         """Its locality along one axis of the result. An op that says no more is pointwise along

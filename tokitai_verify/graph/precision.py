@@ -9,6 +9,7 @@ import numpy as np
 from tokitai_verify.algebra.domains import Domain, TensorType
 from tokitai_verify.algebra.exact import PadicDomain, Zp
 from tokitai_verify.algebra.expr import App, Expr
+from tokitai_verify.algebra.facts import LAYERED
 from tokitai_verify.algebra.shapes import Size
 from tokitai_verify.errors import InputError
 from tokitai_verify.graph.graph import Graph, Node
@@ -50,7 +51,7 @@ class LayeredMatMul(MatMul):
     """A product whose terms each skip as many of these first digits as their valuations allow."""
 
     shifts: tuple[int, ...] = (0,)
-    derived, driven = True, True
+    derived, driver, theorem = True, "strata", LAYERED
 
     def infer(self, args: Sequence[TensorType]) -> TensorType:
         digits = padic_domain(self, product := super().infer(args)).digits
@@ -59,7 +60,6 @@ class LayeredMatMul(MatMul):
         return product
 
     def rings(self, type: TensorType) -> list[Domain]:
-        """Those in which its strata are computed."""
         return [padic_domain(self, type).ring(shift) for shift in self.shifts]
 
 

@@ -99,7 +99,8 @@ class SoftmaxProduct(Op):
     """`softmax(scores) @ values`, by the online recurrence over blocks. Only rewrites make it."""
 
     block: int
-    arity, locality, sums, derived = 2, "contraction", True, True
+    # Its sums are rescaled as they grow, so the error bound is not for them.
+    arity, locality, derived = 2, "contraction", True
 
     @staticmethod
     def floor(domain: Domain) -> Expr:

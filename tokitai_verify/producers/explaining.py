@@ -157,8 +157,8 @@ class _Explainer:
         }
 
     def role(self, node: Node) -> str:
-        if node.op.driven or node.demands:
-            return "driver" if node.op.driven else "guard"
+        if node.op.driver or node.demands:
+            return "driver" if node.op.driver else "guard"
         return "constant" if node.name in self.planning.constants else "launch"
 
     def node(self, node: Node, variants: tuple[Variant, ...]) -> Facts:
@@ -187,7 +187,7 @@ class _Explainer:
     def facts(self) -> Facts:
         planning, chooser = self.planning, self.chooser
         launches = {launch.node: launch.variants for launch in self.proposal.launches}
-        shown = (n for n in self.graph.nodes if n.name in launches or n.op.driven or n.demands)
+        shown = (n for n in self.graph.nodes if n.name in launches or n.op.driver or n.demands)
         nodes = [self.node(node, launches.get(node.name, ())) for node in shown]
         return {
             "numerics": planning.numerics,

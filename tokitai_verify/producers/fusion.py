@@ -285,4 +285,4 @@ def _is_nonlinear(index: Expr) -> bool:
 
 def _locality(node: Node) -> str:
     """A product whose operand is read from packed weights is a product still."""
-    return "driven" if node.op.driven else node.op.members[0].locality
+    return "driven" if node.op.driver else node.op.members[0].locality

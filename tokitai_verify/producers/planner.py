@@ -122,7 +122,7 @@ def plan(
         on_cpu = variants(draft, node, numerics, isa, chooser, facts) if isa else ()
         return Launch(node.name, on_gpu + on_cpu)
 
-    launched = (node for node in rewriter.live() if not node.op.driven)
+    launched = (node for node in rewriter.live() if not node.op.driver)
     computed = (node for node in launched if node.op.locality not in ("given", "view"))
     screens = tuple(spread(stages, device) for stages in screens_for(graph)) if device else ()
     name = (isa or PORTABLE).name

@@ -140,7 +140,7 @@ class Tasks:
             own = self.constants.setdefault(op.digest, own)
             self._weights[own] = bytes_at(type, {})
             self.lasting.add(own)
-        elif op.driven:
+        elif op.driver:
             task = Task(own, args, None, node, self._drivers[node.name], operands)
             nodes.append([Way(TRUE, (task,), True)])
         elif variants is None:

@@ -72,7 +72,7 @@ def truncate_early(match: Match) -> str | None:
 def lift_by_valuation(match: Match) -> str | None:
     """In each call a product looks at valuations, and computes no more digits than it must."""
     op, domain = match.node.op, match.type(match.node.name).domain
-    if op.precision != "filtered" or op.driven or not isinstance(domain, PadicDomain):
+    if op.precision != "filtered" or op.driver or not isinstance(domain, PadicDomain):
         return None
     assert isinstance(op, MatMul) and match.graph.isa
     *rows, columns = match.type(match.node.name).shape
