@@ -2,6 +2,7 @@
 
 What stands between `<!-- generated: NAME -->` and `<!-- end generated -->` comes from the Jinja
 template `blocks/NAME.md`, in which each `X.json` of this folder is the variable `X`.
+The same results give the tables and plots in `tables/`.
 """
 
 import argparse
@@ -9,11 +10,13 @@ import json
 import re
 import statistics
 import sys
+import tomllib
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from results import FOLDER, ROOT
+from reproduction.tables import TABLES, as_csv
+from results import FOLDER, ROOT, processor
 
 from tokitai_verify.storage import write_files
 
@@ -23,13 +26,6 @@ _BLOCK = re.compile(r"^(<!-- generated: ([\w-]+) -->\n)(.*?)(^<!-- end generated
 
 class Fault(Exception):
     """A block cannot be made."""
-
-
-def processor(result: dict[str, Any]) -> str:
-    cpu = result["machine"]["cpu"]
-    name = re.sub(r"\((R|TM)\)| Processor", "", cpu["model name"] or "an unnamed processor")
-    model = f" (family {cpu['cpu family']}, model {cpu['model']})" if cpu["model"] else ""
-    return f"{result['machine']['cores']} cores of {name}{model}"
 
 
 def about(number: float) -> str:
@@ -47,9 +43,9 @@ def _environment(folder: Path) -> jinja2.Environment:
     made.filters |= {
         "about": about,
         "processor": processor,
-        "fixed": lambda number, places=2: f"{number:,.{places}f}",
-        "whole": lambda number: f"{number:,.0f}",
-        "tiny": lambda number: re.sub("e-0", "e-", f"{number:.1e}"),
+        "fixed": lambda number, places=2: f"{float(number):,.{places}f}",
+        "whole": lambda number: f"{float(number):,.0f}",
+        "tiny": lambda number: re.sub("e-0", "e-", f"{float(number):.1e}"),
         "median": lambda numbers: statistics.median(numbers),
         "release": lambda version: version.partition("+")[0],
     }
@@ -87,22 +83,44 @@ def regenerated(root: Path = ROOT) -> dict[Path, tuple[str, list[str]]]:
     return found
 
 
+def committed(root: Path = ROOT) -> dict[str, Any]:
+    """Each measurement's result, if it has one."""
+    declared = tomllib.loads((root / "obligations/measurements.toml").read_text())["measurements"]
+    files = {name: root / each["file"] for name, each in declared.items()}
+    return {name: json.loads(file.read_bytes()) for name, file in files.items() if file.exists()}
+
+
+def stale_tables(root: Path = ROOT) -> dict[Path, tuple[str, list[str]]]:
+    found, stale = committed(root), {}
+    for name, table in TABLES.items():
+        path = root / FOLDER.name / "tables" / f"{name}.csv"
+        if table.committed and (rows := table.rows(found)):
+            text = as_csv(rows)
+            if not path.exists() or path.read_text() != text:
+                stale[path] = text, [name]
+    return stale
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="write nothing; fail if one is stale")
     checking = parser.parse_args().check
     try:
-        pages = regenerated()
+        stale = regenerated() | stale_tables()
     except Fault as error:
         sys.exit(str(error))
     places = [
-        f"{page.relative_to(ROOT)} ({', '.join(names)})" for page, (_, names) in pages.items()
+        f"{path.relative_to(ROOT)} ({', '.join(names)})" for path, (_, names) in stale.items()
     ]
-    if checking and pages:
+    if checking and stale:
         sys.exit(f"stale or edited figures: {', '.join(places)}; run `python artifacts/figures.py`")
-    for page, (text, _) in pages.items():
-        write_files(page.parent, {page.name: text})
-    print(f"written: {', '.join(places)}" if pages else "every figure is current")
+    for path, (text, _) in stale.items():
+        write_files(path.parent, {path.name: text})
+    if not checking:
+        from reproduction.plots import plotted  # matplotlib is slow to load
+
+        write_files(FOLDER / "tables", plotted(committed()))
+    print(f"written: {', '.join(places)}" if stale else "every figure is current")
 
 
 if __name__ == "__main__":

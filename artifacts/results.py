@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import platform
+import re
 import shlex
 import sys
 from collections.abc import Iterator
@@ -57,6 +58,13 @@ def machine() -> dict[str, Any]:
         "numpy": np.__version__,
         "blas": {key: blas.get(key) for key in ("internal_api", "version", "architecture")},
     }
+
+
+def processor(result: dict[str, Any]) -> str:
+    cpu = result["machine"]["cpu"]
+    name = re.sub(r"\((R|TM)\)| Processor", "", cpu["model name"] or "an unnamed processor")
+    model = f" (family {cpu['cpu family']}, model {cpu['model']})" if cpu["model"] else ""
+    return f"{result['machine']['cores']} cores of {name}{model}"
 
 
 def save(path: Path, report: dict[str, Any]) -> None:

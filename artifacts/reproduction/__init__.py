@@ -1,0 +1,1 @@
+"""`artifacts/reproduce`: it runs the measurements and the gate, and presents what they found."""
