@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import support_table
 from reproduction.tables import TABLES, as_csv
 from results import FOLDER, ROOT, processor
 
@@ -43,6 +44,7 @@ def _environment(folder: Path) -> jinja2.Environment:
     made.filters |= {
         "about": about,
         "processor": processor,
+        "support_tables": support_table.tables,
         "fixed": lambda number, places=2: f"{float(number):,.{places}f}",
         "whole": lambda number: f"{float(number):,.0f}",
         "tiny": lambda number: re.sub("e-0", "e-", f"{float(number):.1e}"),
