@@ -17,7 +17,7 @@ from tokitai_verify.testing import assert_equivalent, assert_rule
 
 Vector, Matrix, Scalar, Start = Tensor["N"], Tensor["M", "N"], Tensor[()], tv.i64[()]
 Line, Single = Tensor[..., "N", ...], tv.f32["N"]
-Counted = tv.Tensor["n"]
+Counted, Pair, Places = Tensor["n"], Tensor[2], tv.i64[2]
 
 
 def finding(function, domain, **options):
@@ -165,6 +165,44 @@ def test_a_case_whose_condition_holds_of_an_empty_tensor_is_judged():
         return x * n, x
 
     assert "the 1 that meet the side conditions" in finding(scaled, "i8").covers
+
+
+@pytest.mark.parametrize("body", [lambda x: x + 0, lambda x: x])
+def test_the_right_side_must_meet_what_a_users_op_requires(body, own_registry, no_samples):
+    even = tv.op("even", requires=lambda x: {"it is even": x.shape[0] % 2 == 0})(body)
+
+    def rule(x: Vector):
+        return x, even(x)
+
+    assert "even requires that it is even" in finding(rule, "i8").counterexample.problem
+
+
+def test_what_an_op_of_the_left_side_requires_is_assumed(own_registry):
+    short = tv.op("short", requires=lambda x: {"it is short": x.shape[0] <= 1})(lambda x: x + 0)
+
+    def rule(x: Vector):
+        return short(x), short(tv.flip(x))
+
+    assert finding(rule, "i8").verdict == "proved"
+
+
+def test_no_guard_of_the_right_side_is_overlooked(no_samples):
+    def product(x, places):
+        return tv.sparse_matmul(x[:1], places[:1], places, x) * 0
+
+    def brought(x: Pair, places: Places):
+        return x[:1] * 0, product(x, places)
+
+    def kept(x: Pair, places: Places):
+        return tv.sparse_matmul(x, places, [0, 2], x), tv.sparse_matmul(x + 0, places, [0, 2], x)
+
+    def glued(x: Pair, y: Pair):
+        return tv.concat([x, y[1:]]), tv.Cover.boxes(3, 2, overlap=1).glue([x, y])
+
+    assert finding(brought, "i8").verdict != "proved"
+    assert finding(kept, "i8").verdict == "proved"
+    with pytest.raises(tv.InputError, match="cannot hold the check of an overlap"):
+        finding(glued, "i8")
 
 
 def test_the_cases_are_stated():

@@ -42,6 +42,8 @@ class Builder:
         self.constants: dict[str, np.ndarray] = {}
         self.nonzeros: dict[Hashable, Tensor] = {}
         """By the value that was searched, so that a second search finds the same size."""
+        self.required_by: dict[str, set[str]] = {}
+        """For a condition of a user's op, the nodes of that op's result, if it made them."""
         self.uses: list[RuleUse] = []
         self.stand_ins: set[str] = set()
         """The nodes on which `vmap` traces a function. Nothing may come to need their values."""

@@ -3,7 +3,7 @@
 import inspect
 import re
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -68,14 +68,23 @@ class CustomOp(Registered):
             raise InputError(f"the op {self.name} needs a traced value; call it in a @tv.program")
         first = traced(self.name, *given.args)
         xs, attributes = [*map(first._lift, given.args)], given.kwargs
+        builder = first._builder
         try:
-            self._require(first._builder, xs, attributes)
-            return (self._boundary if self.kind == "opaque" else self._inlined)(xs, attributes)
+            conditions = [*self._conditions(builder, xs, attributes)]
+            start = len(builder.draft.nodes)
+            result = (self._boundary if self.kind == "opaque" else self._inlined)(xs, attributes)
         except InputError as error:
             error.args = (f"the op {self.name}: {error}",)
             raise
+        for condition in conditions:
+            own = {node._name for node in result._nodes}
+            if own.issubset(islice(builder.draft.nodes, start, None)):
+                builder.required_by[condition._name] = own
+        return result
 
-    def _require(self, builder: Builder, xs: list[Tensor], attributes: dict[str, Any]) -> None:
+    def _conditions(
+        self, builder: Builder, xs: list[Tensor], attributes: dict[str, Any]
+    ) -> Iterator[Tensor]:
         compared, builder.compares = builder.compares, True
         try:
             conditions = self._requires(*xs, **attributes) if self._requires else {}
@@ -87,7 +96,8 @@ class CustomOp(Registered):
             raise InputError("requires gives a dict from what must hold to a comparison of sizes")
         for said, condition in conditions.items():
             if isinstance(condition, Relation):
-                builder.add(Require(condition._test, f"the op {self.name} requires that {said}"))
+                complaint = f"the op {self.name} requires that {said}"
+                yield builder.add(Require(condition._test, complaint))
             elif not condition:
                 raise InputError(f"it requires that {said}, and is given {_types(xs)}")
 

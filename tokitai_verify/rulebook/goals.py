@@ -115,6 +115,12 @@ class Goals:
                 below = App("less_equal", (App("neg", (n,), i64.name), place), TRUTH)
                 yield shape, holds(below) & holds(App("less", (place, n), TRUTH))
 
+    def _other_guards(self, nodes: list[Node]) -> set[object]:
+        """No goal spells these out, so the right side may have only those that the left has."""
+        draft = self.sides.draft
+        guards = (node for node in nodes if node.demands and not isinstance(node.op, Indices))
+        return {(n.op, *((draft[arg].op, draft[arg].args) for arg in n.args)) for n in guards}
+
     @cached_property
     def assumed(self) -> list[tuple[Shape, Expr]]:
         """Each condition holds at every element `i0, i1, ...` of its shape."""
@@ -175,6 +181,8 @@ class Goals:
         }
         for condition in sides.requirements(sides.brought).keys() - {*sides.facts}:
             sized[condition] = f"the right side's sizes meet {text(condition)}"
+        if self._other_guards(sides.brought) - self._other_guards(sides.given):
+            sized[FALSE] = "the right side's sparse structure is valid"
         ordered = sorted(sized.items(), key=lambda item: item[1])
         return [
             *(Goal(says, _of_sizes(facts, condition)) for condition, says in ordered),

@@ -20,6 +20,7 @@ from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.frontend.tracer import TRACING, last_line
 from tokitai_verify.graph.graph import Graph, Model, Node
 from tokitai_verify.graph.indexing import Bind
+from tokitai_verify.graph.staged import Require
 from tokitai_verify.rulebook.language import Axis, Parameter, Permutation, Rule
 
 MAX_CASES, MAX_OPS = 512, 1000
@@ -76,18 +77,31 @@ class Sides(Builder):
                 raise Fault(f"{rule._span}: a rule cannot hold {domain}")
             if isinstance(node.op, Bind):
                 raise Fault(f"{rule._span}: a rule cannot hold a size that depends on data")
+            if node.op.is_check:
+                raise Fault(
+                    f"{rule._span}: a rule cannot hold the check of an overlap, which belongs to "
+                    "neither side"
+                )
         return True
 
     @cached_property
     def given(self) -> list[Node]:
         """The nodes of the left side and the side conditions, which are taken to be defined."""
-        return self.draft.live([self.left, *self.tests])
+        return self._with_conditions(self.draft.live([self.left, *self.tests]))
 
     @cached_property
     def brought(self) -> list[Node]:
-        """The nodes that only the right side has."""
+        """The nodes that only the right side has, and any condition whose side is not known."""
         given = {node.name for node in self.given}
-        return [node for node in self.draft.live([self.right]) if node.name not in given]
+        conditions = (node for node in self.draft.nodes.values() if isinstance(node.op, Require))
+        loose = [node for node in conditions if node.name not in self.required_by]
+        own = self._with_conditions(self.draft.live([self.right]))
+        return [node for node in (*own, *loose) if node.name not in given]
+
+    def _with_conditions(self, nodes: list[Node]) -> list[Node]:
+        """No node reads what a user's op requires of the sizes."""
+        names = {node.name for node in nodes}
+        return nodes + [self.draft[name] for name, made in self.required_by.items() if made & names]
 
     def requirements(self, nodes: list[Node]) -> dict[Expr, str]:
         types = self.draft.types
