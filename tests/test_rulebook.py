@@ -389,3 +389,13 @@ def test_an_infinity_in_a_long_constant_is_not_taken_for_a_number():
         return x, x + tv.where(x * 977 == 12345.5, table, x * 0) * 0
 
     assert tv.check_rule(rarely_nan, domains="reals").verdict != "proved"
+
+
+def test_a_member_of_a_batch_cannot_leave_its_vmap():
+    def rule(x: Vector):
+        members = []
+        tv.vmap(lambda member: members.append(member))(x)
+        return members[0] + 0, 0
+
+    with pytest.raises(tv.InputError, match=r"used outside tv\.vmap"):
+        finding(rule, "i8")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -120,6 +120,13 @@ class Builder:
         self.sizes[size.name] = size
         return Length(size.var, self)
 
+    def check_stand_ins(self, live: Iterable[Node]) -> None:
+        if not self.stand_ins.isdisjoint(node.name for node in live):
+            raise InputError(
+                "a value of one member of a batch is used outside tv.vmap; return it from the "
+                "function, alone or in a dict, tuple or list"
+            )
+
     def finish(self, outputs: dict[str, Tensor]) -> Model:
         if any(tensor._builder is not self for tensor in outputs.values()):
             raise InputError("an output belongs to another program")
@@ -127,11 +134,7 @@ class Builder:
         self.open = False
         nodes = tuple(self.draft.nodes.values())
         graph, marks = unmarked(Graph(tuple(self.sizes.values()), nodes, named, tuple(self.uses)))
-        if self.stand_ins and not self.stand_ins.isdisjoint(node.name for node in graph.live):
-            raise InputError(
-                "a value of one member of a batch is used outside tv.vmap; return it from the "
-                "function, alone or in a dict, tuple or list"
-            )
+        self.check_stand_ins(graph.live if self.stand_ins else ())
         return Model(graph, self.constants, marks)
 
 

@@ -72,6 +72,7 @@ class Sides(Builder):
         if len(self.draft.nodes) > MAX_OPS:
             raise Fault(f"{rule._span}: a rule may have {MAX_OPS} ops")
         self.left, self.right = left._packed()._name, right._packed()._name
+        self.check_stand_ins(self.draft.live([self.left, self.right, *self.tests]))
         for node in self.draft.nodes.values():
             if isinstance(domain := self.draft.types[node.name].domain, Viewed):
                 raise Fault(f"{rule._span}: a rule cannot hold {domain}")
