@@ -236,3 +236,22 @@ def test_single_and_double_precision_are_both_the_reals_and_half_is_not():
 
     assert tv.equiv(through(tv.f64), through(tv.f32))
     assert tv.equiv(through(tv.f16), through(tv.f32)).verdict == "refuted"
+
+
+@pytest.mark.parametrize("domain", [tv.c64, tv.qint8(0.5)])
+def test_a_complex_or_quantised_output_is_compared_as_it_is_stored(domain):
+    def verdict(a, b):
+        return tv.equiv(*(tv.program(f, x=domain[2], i=tv.i32[2]) for f in (a, b)))
+
+    assert verdict(lambda x, i: x[::-1][::-1], lambda x, i: x)
+    found = verdict(lambda x, i: x, lambda x, i: tv.where(i * 40503 == 7, x[::-1], x))
+    assert found.verdict == "refuted" and 7 in found.counterexample.inputs["i"] * 40503
+
+
+def test_a_query_that_the_checker_refuses_refutes_nothing():
+    def chosen(x, y):
+        return tv.where(y < 0, x, x)
+
+    types = {"x": tv.min_plus[2], "y": tv.f32[2]}
+    found = tv.equiv(tv.program(lambda x, y: x, **types), tv.program(chosen, **types))
+    assert found.verdict == "unknown" and "semiring" in found.notes[0]

@@ -4,8 +4,10 @@ from collections import defaultdict
 from contextlib import closing
 from itertools import islice
 
+from tokitai_verify.algebra.domains import TensorType
 from tokitai_verify.algebra.expr import ZERO
 from tokitai_verify.algebra.text import text
+from tokitai_verify.algebra.viewed import Viewed
 from tokitai_verify.equivalence.attempts import MAX_PIECE, Attempts, cuts
 from tokitai_verify.equivalence.derivation import derive
 from tokitai_verify.equivalence.likeness import Likeness
@@ -19,7 +21,7 @@ from tokitai_verify.equivalence.pieces import (
 )
 from tokitai_verify.errors import RefutedError
 from tokitai_verify.graph.custom import Opaque
-from tokitai_verify.graph.graph import Node
+from tokitai_verify.graph.graph import Graph, Node
 from tokitai_verify.graph.indexing import Indices
 from tokitai_verify.graph.leaves import Constant, Input
 from tokitai_verify.graph.reductions import Max, Min
@@ -36,6 +38,16 @@ class _Stuck(Exception):
 
     def __init__(self, node: str) -> None:
         self.node = node
+
+
+def _held(graph: Graph, label: str) -> str:
+    """An output; or for a complex or quantised one, which z3 cannot hold, what it views."""
+    node = graph.by_name[dict(graph.outputs)[label]]
+    return node.args[0] if node.args and _is_viewed(graph.types[node.name]) else node.name
+
+
+def _is_viewed(type: TensorType) -> bool:
+    return isinstance(type.domain, Viewed)
 
 
 class _Pass:
@@ -55,20 +67,22 @@ class _Pass:
     def run(self, effort: Effort) -> None:
         comparison, graphs = self.comparison, self.comparison.graphs
         total = sum(len(graph.live) for graph in graphs)
+        outputs = [[_held(graph, label) for graph in graphs] for label, _ in graphs[FIRST].outputs]
         for done, (side, node) in enumerate(comparison.nodes()):
             effort.progress("matching", done, total)
             if (number := comparison.of[side, node.name]) == len(self.constant):
                 self._new(side, node, number)
-            for label, name in graphs[SECOND].outputs:
-                if (side, name) == (SECOND, node.name):
-                    self._output(node, comparison.output(FIRST, label))
+            for first, second in outputs:
+                if (side, second) == (SECOND, node.name):
+                    self._output(node, comparison.of[FIRST, first])
 
     def _new(self, side: int, node: Node, number: int) -> None:
         args = self.values[number].args
         self.constant.append(not isinstance(node.op, Input) and all(self.constant[a] for a in args))
+        worth = isinstance(node.op, Constant) or not self.constant[number]
         if not self.comparison.is_guarded(number):
             self._guard(node, number)
-        elif side == SECOND and (isinstance(node.op, Constant) or not self.constant[number]):
+        elif side == SECOND and worth and not _is_viewed(self.values[number].type):
             self._match(node, number)
         if self.comparison.of[side, node.name] == number and self.values[number].unbounded:
             self._bounded(side, node, number)

@@ -13,7 +13,7 @@ from tokitai_verify.equivalence.counterexample import Counterexample
 from tokitai_verify.equivalence.outcome import Accepted, Outcome, Piece
 from tokitai_verify.equivalence.pair import Mismatch, Pair, paired
 from tokitai_verify.equivalence.testing import Differential, Tester, shown
-from tokitai_verify.errors import InputError, ToolchainError, UnprovedError
+from tokitai_verify.errors import InputError, RefutedError, ToolchainError, UnprovedError
 from tokitai_verify.graph.graph import Graph, Model
 from tokitai_verify.ledger import CLUSTER, ON_CLUSTER, Entry
 from tokitai_verify.plan import Options
@@ -163,7 +163,8 @@ def _searched(pair: Pair, effort: Effort) -> Equivalence:
         return replace(result, verdict="refuted")
     try:
         outcome, notes = matching.prove(pair, effort), []
-    except (UnprovedError, ToolchainError) as error:
+    except (RefutedError, UnprovedError, ToolchainError) as error:
+        # The checker may refuse a query, or a witness. Only a replay refutes the pair.
         outcome, notes = Outcome((), (), False), [str(error)]
     result = _with_outcome(result, pair, outcome)
     if outcome.proved and pair.numerics == "real" and tester.result._is_vacuous:
