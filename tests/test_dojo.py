@@ -17,10 +17,10 @@ from support import ROOT
 import tokitai_verify as tv
 from tokitai_verify.cli import main as cli
 from tokitai_verify.provers import lean, lean_goals, lean_install
-from tokitai_verify.rulebook import exporting, importing
+from tokitai_verify.rulebook import exporting, files, importing
 from tokitai_verify.rulebook.exporting import OpenGoal, export
 from tokitai_verify.rulebook.files import rules_in
-from tokitai_verify.rulebook.proof_files import read_proofs
+from tokitai_verify.rulebook.proof_files import keep_proof, read_proofs
 
 with_dojo = pytest.mark.skipif(
     sys.version_info >= (3, 13), reason="lean-dojo needs an older Python"
@@ -206,6 +206,15 @@ def test_a_bad_path_is_refused_before_any_work(option, contents, cause, capsys):
         Path("given").write_text(contents)
     assert cli.main(["rule", "absent.py", option, "given"]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_kept_proofs_go_to_a_cluster_with_their_rule_and_are_never_replaced(goal):
+    paths = [keep_proof(goal.rule, source) for source in (b"one", b"two", b"one")]
+    copies = files._copies(Path("examples/open_goal.py"), [goal.rule])
+    assert [copies[Path(path.name)] for path in paths] == [b"one", b"two", b"one"]
+    paths[0].write_text("edited")
+    with pytest.raises(tv.InputError, match="was edited"):
+        keep_proof(goal.rule, b"one")
 
 
 def test_a_rules_name_cannot_reach_lean_or_a_path(goal):

@@ -74,9 +74,8 @@ def _copies(file: Path, rules: Sequence[Rule]) -> dict[Path, bytes]:
     path, folder = file_and_name(file)[0].absolute(), file.parent.absolute()
     found = {each: each.read_bytes() for each in (path, *_modules_beside(file).values())}
     for rule in rules:
-        proofs = rule._proof_file.absolute()
-        if proofs.is_relative_to(folder) and (source := read_proofs(rule)) is not None:
-            found[proofs] = source
+        if rule._proof_file.absolute().is_relative_to(folder):
+            found |= {each.absolute(): source for each, source in read_proofs(rule).items()}
     return {each.relative_to(folder): data for each, data in found.items()}
 
 
