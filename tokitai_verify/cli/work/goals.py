@@ -34,12 +34,14 @@ def exported(folder: Path, judged: Sequence[tuple[Rule, RuleVerdict]]) -> tuple[
     return said, {"folder": str(folder), "open": names, "new": new}
 
 
+def _fate(returned: Returned) -> str:
+    if returned.kept:
+        return f"kept in {returned.kept}"
+    return f"{'refused' if returned.goal else 'skipped'}: {returned.fault}"
+
+
 def received(returned: Sequence[Returned]) -> tuple[str, list[Facts]]:
-    lines = [
-        f"{each.theorem}: "
-        + (f"kept in {each.kept}\n" if each.kept else f"refused: {each.fault}\n")
-        for each in returned
-    ]
+    lines = [f"{each.theorem}: {_fate(each)}\n" for each in returned]
     facts = [
         {"theorem": each.theorem, "kept": each.kept and str(each.kept), "fault": each.fault}
         for each in returned
