@@ -13,7 +13,6 @@ import tokitai_verify as tv
 from tokitai_verify.cli import main as cli
 from tokitai_verify.experts import model
 from tokitai_verify.experts.model import Mixture
-from tokitai_verify.runtime import memory
 from tokitai_verify.training import AdamW, Checkpoint, System, Trainer
 
 RANDOM = np.random.default_rng(0)
@@ -151,13 +150,13 @@ def test_bad_options(more, run):
 
 
 def test_a_model_too_large_for_the_machine_is_refused_before_it_is_made(run, monkeypatch):
-    monkeypatch.setattr(memory, "installed", lambda: 2**33)
+    monkeypatch.setattr("tokitai_verify.experts.fitting.installed", lambda: 2**33)
     status, _, said = run("train pets.csv --preset full")
     assert status == 2 and "needs 10.1 GiB on this machine, which has 8.0 GiB" in said
 
 
 def test_a_model_too_large_for_the_device_is_refused(gpu, run, monkeypatch):
-    monkeypatch.setattr(memory, "installed", lambda: 2**50)
+    monkeypatch.setattr("tokitai_verify.experts.fitting.installed", lambda: 2**50)
     monkeypatch.setitem(model.PRESETS, "full", (2**15, 10))
     status, _, said = run(f"train pets.csv --preset full --target {gpu}")
     assert status == 2 and "GiB on " in said and "this machine" not in said

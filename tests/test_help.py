@@ -37,7 +37,7 @@ def test_help_imports_neither_the_compiler_nor_a_heavy_library():
     foreign = {path[0] for path in loaded if path[0] != "tokitai_verify"}
     assert not foreign & {"numpy", "onnx", "z3", "rich", "jinja2", "filelock", "pydantic"}
     own = {path[1] for path in loaded if path[0] == "tokitai_verify" and path[1:]}
-    assert own == {"cli", "defaults", "errors", "progress"}
+    assert own == {"cli", "defaults", "errors", "progress", "room"}
     for command in COMMANDS:
         assert EXAMPLES[command].lines[-1].split()[0] == command.__name__
         assert all(

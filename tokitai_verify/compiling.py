@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tokitai_verify.algebra.codec import TOO_LARGE
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.checker.proposal import Rewrite
 from tokitai_verify.defaults import DEFAULT_TIMEOUT
@@ -80,7 +81,10 @@ def planned(model: Model, options: Options, first: tuple[Rewrite, ...] = ()) -> 
         first = rewrites_by(options.rules, model.graph, options.numerics, options.effort)
 
     def under(policy: Policy) -> Plan:
-        proposal = propose(model.graph, options.numerics, vectors, policy, device, first)
+        try:
+            proposal = propose(model.graph, options.numerics, vectors, policy, device, first)
+        except RecursionError:
+            raise InputError(TOO_LARGE) from None
         return Plan(model, proposal, replace(options, policy=policy), first=first)
 
     policy = options.policy

@@ -28,6 +28,7 @@ from tokitai_verify.graph.leaves import Constant
 from tokitai_verify.kernel.devices import DEVICES
 from tokitai_verify.ledger import Ledger
 from tokitai_verify.listing import SOURCES
+from tokitai_verify.room import no_memory
 from tokitai_verify.runtime.memory import block
 from tokitai_verify.source.isa import ISAS
 from tokitai_verify.storage import atomic_file, code_digest, digest
@@ -224,11 +225,13 @@ def read_plan(path: Path, trust: signatures.KeyFile | None = None) -> Saved:
             return replace(_read(path, _Archive(archive, manifest)), signer=signer)
     except InputError as error:
         raise InputError(f"cannot open {path}: {error}") from error
+    except MemoryError:
+        raise InputError(no_memory(f"the plan {path}")) from None
     except OSError as error:
         raise InputError(f"cannot open {path}: {error.strerror or error}") from error
     except (
         *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError),
-        *(ValueError, TypeError, LookupError, MemoryError),
+        *(ValueError, TypeError, LookupError),
     ) as error:
         raise InputError(
             f"cannot open {path}: it is damaged, or is not a plan ({error})"

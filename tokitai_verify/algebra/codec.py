@@ -17,6 +17,10 @@ T = TypeVar("T")
 # Rows can share parts, so a short file could otherwise spell a tree that no pass would finish.
 MAX_TREE_SIZE = 1_000_000
 MAX_TREE_DEPTH = 150
+TOO_LARGE = (
+    f"an expression is too large or too deep: written out, it may have {MAX_TREE_SIZE} parts, "
+    f"nested {MAX_TREE_DEPTH} deep"
+)
 UNSTORED = {"stored": False}
 """The metadata of a field that is left out. Its class can be digested, and never decoded."""
 LATER = {"stored": "unless it has its default"}
@@ -56,7 +60,7 @@ def decode(data: bytes, root: type[T], classes: Iterable[type]) -> T:
         nonlocal size, depth
         value, own_size, own_depth = rows[number]
         if own_size > MAX_TREE_SIZE or own_depth > MAX_TREE_DEPTH:
-            raise ValueError("it is too large or too deep")
+            raise InputError(TOO_LARGE)
         size, depth = size + own_size, max(depth, own_depth)
         return value
 

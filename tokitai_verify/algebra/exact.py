@@ -21,6 +21,7 @@ from tokitai_verify.errors import InputError
 
 MAX_BITS = 2**16
 """The longest modulus."""
+MAX_PADIC_BITS = MAX_BITS // 2
 MAX_FIELD_BITS = 2**12
 MAX_DEGREE = 256
 _TESTED = (Contract(RING_LAWS, "exact", "tested"),)
@@ -242,8 +243,8 @@ def _padic(name: str, p: int, digits: int) -> PadicDomain:
     p, digits = _whole(p, "p", 2, MAX_FIELD_BITS), _whole(digits, "digits", 1)
     if not is_prime(p):
         raise InputError(f"{name} needs a prime, and {p} is not prime")
-    if digits * p.bit_length() > MAX_BITS // 2:
-        raise InputError(f"{name}({p}, {digits}) is past the limit of {MAX_BITS // 2} bits")
+    if digits * p.bit_length() > MAX_PADIC_BITS:
+        raise InputError(f"{name}({p}, {digits}) is past the limit of {MAX_PADIC_BITS} bits")
     return PadicDomain(
         f"{name}({p}, {digits})", "", _TESTED, None, name == "Qp", prime=p, digits=digits
     )
@@ -260,7 +261,7 @@ def Qp(p: int, digits: int) -> Domain:
 
 
 _PLAIN = {domain.name: domain for domain in (*NATIVE, boolean, min_plus, max_plus, ZZ, QQ)}
-_POWER = re.compile(r"(0x[0-9a-f]{1,16384}|[0-9]{1,4000})(?:\^([0-9]{1,5}))?", re.I)
+_POWER = re.compile(r"(0x[0-9a-f]{1,16384}|[0-9]{1,4000})(?:\^([0-9]{1,40}))?", re.I)
 
 
 def _sum_of_powers(text: str) -> int:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from tokitai_verify.errors import InputError, RefutedError, ToolchainError, UnprovedError
 from tokitai_verify.progress import Bar, on_terminal
+from tokitai_verify.room import no_memory
 
 if TYPE_CHECKING:
     from tokitai_verify.ledger import Ledger
@@ -116,6 +117,8 @@ def _show(facts: Facts) -> None:
 
 def outcome_of(error: Exception) -> tuple[str, int, str]:
     """The verdict, the exit status and the message."""
+    if isinstance(error, MemoryError):
+        error = InputError(no_memory("input of this size"))
     verdict, status = next((v, s) for kind, v, s in _OUTCOMES if isinstance(error, kind))
     message = f"internal error: {error!r}" if status == 4 else str(error)
     return verdict, status, message

@@ -10,6 +10,7 @@ import numpy as np
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.exact import QQ, Semiring
 from tokitai_verify.errors import InputError
+from tokitai_verify.room import no_memory
 
 
 def _unit(domain: Domain, one: bool) -> Any:
@@ -23,7 +24,7 @@ def filled(domain: Domain, *shape: int, one: bool = False) -> np.ndarray:
     try:
         return np.full(shape, _unit(domain, one), domain.dtype)
     except (MemoryError, ValueError):
-        raise InputError(f"there is no memory for a dense {domain}{list(shape)}") from None
+        raise InputError(no_memory(f"a dense {domain}{list(shape)}")) from None
 
 
 def over_denominators(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -22,7 +22,7 @@ from tokitai_verify.experts.predictor import Card, Predictor, Scaling, read_mode
 from tokitai_verify.frontend.lengths import whole
 from tokitai_verify.ledger import Ledger
 from tokitai_verify.plan import Options
-from tokitai_verify.runtime import memory
+from tokitai_verify.room import installed
 from tokitai_verify.runtime.gpu.device import open_gpu
 from tokitai_verify.storage import digest
 from tokitai_verify.training import AdamW, Checkpoint, System, Trainer
@@ -128,7 +128,7 @@ class Fit:
         return proved(traced(self.system, self.card.mixture.loss, types), self.options).ledger
 
     def _require_memory(self) -> None:
-        places = {"host": ("this machine", memory.installed())}
+        places = {"host": ("this machine", installed())}
         if self.device:
             with (gpu := open_gpu(self.device.name)).in_use():
                 places["device"] = gpu.driver.name, gpu.driver.free_bytes()

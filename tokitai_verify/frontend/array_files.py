@@ -12,6 +12,7 @@ from tokitai_verify.algebra.domains import Domain, TensorType
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.matrix_market import Entries, entries_in, read_matrix_market
 from tokitai_verify.frontend.table import read_table
+from tokitai_verify.room import no_memory
 from tokitai_verify.storage import atomic_file
 
 _ARCHIVES = (".npz", ".safetensors")
@@ -29,6 +30,8 @@ def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except MemoryError:
+        raise InputError(no_memory(f"the arrays that {path} declares")) from None
     except Exception as error:  # the readers' errors share no base class
         reason = "it is damaged, or holds Python objects" if "pickle" in str(error) else error
         raise InputError(f"{path} is not a readable {path.suffix} file: {reason}") from error

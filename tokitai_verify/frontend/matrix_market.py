@@ -12,6 +12,7 @@ from tokitai_verify.algebra.types import is_float
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.numerals import as_domain, number
 from tokitai_verify.graph.sparse import MAX_AXIS
+from tokitai_verify.room import check_length
 
 MAX_ENTRIES = 2**27
 _MIRRORS = {"general": 0, "symmetric": 1, "skew-symmetric": -1}
@@ -42,6 +43,7 @@ def read_matrix_market(path: Path, domain: Domain) -> np.ndarray:
 
 def entries_in(path: Path, domain: Domain, *, dense: bool = False) -> Entries:
     """With `dense`, a matrix whose array would be too large is refused."""
+    check_length(path)
     try:
         banner, *lines = path.read_text(encoding="utf-8-sig").strip().split("\n")
     except UnicodeDecodeError as error:

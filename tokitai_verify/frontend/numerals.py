@@ -12,12 +12,16 @@ from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.exact import QQ, PadicDomain, Semiring
 from tokitai_verify.algebra.types import is_float
 
-NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?|inf|infinity|nan)", re.I | re.A)
+NUMBER = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,3})?|inf|infinity|nan)", re.I | re.A)
 _FRACTION = re.compile(r"([+-]?\d+)/(0*[1-9]\d*)", re.A)
+MAX_NUMERAL = 2**17
+"""Characters, as in a cell that `csv` reads. The time to convert them grows with the square."""
 
 
 def number(text: str, domain: Domain) -> Any:
     """Raises `ValueError` with the end of a sentence about the text."""
+    if len(text) > MAX_NUMERAL:
+        raise ValueError(f"is past the limit of {MAX_NUMERAL} characters")
     fractions = domain == QQ or isinstance(domain, PadicDomain)
     if fractions and (found := _FRACTION.fullmatch(text)):
         return Fraction(*(int(Decimal(part)) for part in found.groups()))

@@ -10,6 +10,7 @@ from typing import Any
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.tracer import Program, last_line
 from tokitai_verify.graph.graph import Model
+from tokitai_verify.room import check_length, no_memory
 
 
 def model_of(program: Any) -> Model:
@@ -48,8 +49,17 @@ def _from_file(path: Path) -> Model:
     raise InputError(f"{path} is not a program: give a .onnx, .onnxtxt, .tkplan or file.py[:name]")
 
 
+def _described(error: BaseException) -> str:
+    if isinstance(error, MemoryError):
+        return no_memory("what this makes")
+    if isinstance(error, RecursionError):
+        return f"calls are nested past Python's limit of {sys.getrecursionlimit()}"
+    return f"{type(error).__name__}: {error}"
+
+
 def defined_in(path: Path) -> dict[str, Any]:
     """The file is run as Python runs a script, and what it prints goes to standard error."""
+    check_length(path)
     sys.path.insert(0, folder := str(path.parent.absolute()))
     try:
         with redirect_stdout(sys.stderr):
@@ -58,7 +68,7 @@ def defined_in(path: Path) -> dict[str, Any]:
         raise
     except (Exception, SystemExit) as error:
         line = last_line(error, str(path))
-        raise InputError(f"{path}{line}: {type(error).__name__}: {error}") from error
+        raise InputError(f"{path}{line}: {_described(error)}") from error
     finally:
         sys.path.remove(folder)
 

@@ -10,6 +10,7 @@ import numpy as np
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.numerals import NUMBER, as_domain, number
+from tokitai_verify.room import check_length
 
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _SPREADSHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
@@ -21,6 +22,7 @@ Rows = list[tuple[int, list[str]]]
 
 def read_rows(path: Path, comment: re.Pattern[str] = _COMMENT) -> Rows:
     """The rows that are not blank, each with its line number."""
+    check_length(path)
     try:
         lines = path.read_text(encoding="utf-8-sig").replace("\N{MINUS SIGN}", "-").split("\n")
         lines = [line.replace(" + ", "+") if "O(" in line else line for line in lines]

@@ -24,6 +24,8 @@ from tokitai_verify.producers.match import Rewriter
 MAX_FUSED = 24
 MAX_HEAD = 256
 """The longest inner axis of a product that is computed inside another."""
+_MOST_PATHS = 256
+"""From a kernel's result to one of its nodes. Each squaring doubles them, and so its spelling."""
 _SHORT = 16
 """The most terms of a reduction that runs inside another."""
 
@@ -220,6 +222,7 @@ class Fusion:
         """The root, and the nodes that join it, each before its operands."""
         group, demands = list[Node](), defaultdict[str, list[_Demand]](list)
         inside, pending = defaultdict[str, int](int), list[int]()
+        paths = defaultdict[str, int](int, {root.name: 1})
 
         def take(node: Node, demand: _Demand, wholly: bool) -> None:
             group.append(node)
@@ -228,13 +231,15 @@ class Fusion:
                     heapq.heappush(pending, -self.order[arg])
                 demands[arg].append(own)
                 inside[arg] += wholly
+                paths[arg] += paths[node.name]
 
         take(root, _Demand(), True)
         while pending and len(group) < MAX_FUSED:
             node = self.nodes[-heapq.heappop(pending)]
             demand = reduce(_Demand.__or__, demands[node.name])
             wholly = inside[node.name] == self.graph.readers[node.name]
-            if (wholly or self._is_free(node)) and self._joins(node, demand, root, group):
+            fits = wholly and paths[node.name] <= _MOST_PATHS
+            if (fits or self._is_free(node)) and self._joins(node, demand, root, group):
                 take(node, demand, wholly)
         return group
 

@@ -15,12 +15,20 @@ from typing import Any
 from tokitai_verify.checker.statements import Statement, binding_file, catalogue, modules_of
 from tokitai_verify.errors import UnprovedError
 from tokitai_verify.provers import lean_install
+from tokitai_verify.room import address_limit
 from tokitai_verify.storage import PACKAGE, atomic_file, digest, work_folder
 
 NAME = f"Lean {lean_install.VERSION}"
 ALLOWED_AXIOMS = frozenset({"propext", "Classical.choice", "Quot.sound"})
 RECORD_FORMAT = 1
 _TIME_LIMIT = 600
+_FRUGAL = {
+    "LEAN_STACK_SIZE_KB": "32768",
+    "LEAN_NUM_THREADS": "2",
+    "MIMALLOC_ARENA_RESERVE": "64MiB",
+    "MALLOC_ARENA_MAX": "1",
+}
+"""Lean reserves 1 GiB for each thread's stack and for its heap, all of which `ulimit -v` counts."""
 
 # A wheel has the library inside the package, and a checkout has it beside the package.
 LIBRARY = PACKAGE / "proofs" if (PACKAGE / "proofs").is_dir() else PACKAGE.parent / "proofs"
@@ -50,6 +58,7 @@ def library_digest(library: Path) -> str:
 
 def run(command: list[str], folder: Path, lean: Path, **variables: str) -> str:
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("LEAN", "LAKE"))}
+    environment |= _FRUGAL if address_limit() else {}
     environment |= {"PATH": f"{lean.parent}{os.pathsep}{os.environ.get('PATH', '')}", **variables}
     try:
         with subprocess.Popen(

@@ -21,6 +21,7 @@ from tokitai_verify.graph.leaves import Constant, Input
 from tokitai_verify.reference.arithmetic import exact_arithmetic
 from tokitai_verify.reference.enclosure import Enclosing, Enclosure
 from tokitai_verify.reference.operators import same_bits
+from tokitai_verify.room import no_memory
 
 Arrays = Mapping[str, np.ndarray]
 _MOST_ELEMENTS = 2**56
@@ -37,13 +38,13 @@ class NoRoom(InputError):
 
 @contextmanager
 def _room(place: str, shape: tuple[int, ...]) -> Iterator[None]:
-    problem = f"{place}: there is no memory for the reference's array of shape {list(shape)}"
-    if math.prod(shape) > _MOST_ELEMENTS:
-        raise NoRoom(problem)
     try:
+        if math.prod(shape) > _MOST_ELEMENTS:
+            raise MemoryError
         yield
     except MemoryError:
-        raise NoRoom(problem) from None
+        problem = no_memory(f"the reference's array of shape {list(shape)}")
+        raise NoRoom(f"{place}: {problem}") from None
 
 
 def needed(graph: Graph, roots: Iterable[str], known: Container[str] = ()) -> list[Node]:

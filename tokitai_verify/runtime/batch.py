@@ -10,6 +10,7 @@ from tokitai_verify.algebra.domains import TensorType
 from tokitai_verify.algebra.expr import Expr
 from tokitai_verify.checker.arena import check_arena
 from tokitai_verify.errors import InputError
+from tokitai_verify.room import no_memory
 from tokitai_verify.runtime import memory, placement, pool
 from tokitai_verify.runtime.resizing import BySizes
 from tokitai_verify.runtime.tasks import Sizes, Task, arguments, bytes_at
@@ -98,7 +99,7 @@ class Batch:
         offsets, size = placement.place(self.lives, lengths)
         check_arena(self.accesses, lengths, offsets, size)
         if size >= 2**62:
-            raise InputError(f"there is no memory for the {size} bytes that these sizes need")
+            raise InputError(no_memory(f"the {size} bytes that these sizes need"))
         places = self.places[:]
         for value in lengths:
             places[2 * value + 1] = offsets[value]

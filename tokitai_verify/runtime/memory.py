@@ -2,33 +2,25 @@
 
 import ctypes
 import math
-import os
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tokitai_verify.checker.arena import LINE
 from tokitai_verify.errors import InputError
+from tokitai_verify.room import installed, no_memory
 
 KEPT_BYTES, _KEPT_ARENAS = 2**28, 16
+_SURELY_THERE = 2**28
 _WORTH_ALIGNING = 2**16
 
 
 class Block(NamedTuple):
     bytes: np.ndarray
     address: int
-
-
-def installed() -> int:
-    """The machine's bytes, or its container's if those are fewer."""
-    found = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):
-        return min(found, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return found
 
 
 def address(array: np.ndarray) -> int:
@@ -42,9 +34,12 @@ def address(array: np.ndarray) -> int:
 def block(size: int) -> Block:
     """Fresh and aligned. NumPy asks the system for huge pages from 4 MiB on."""
     try:
+        # The system may promise more than a container has, and end the process that touches it.
+        if size > _SURELY_THERE and size > installed():
+            raise MemoryError
         room = np.empty(size + LINE, np.uint8)
     except (MemoryError, ValueError):
-        raise InputError(f"there is no memory for the {size} bytes that these sizes need") from None
+        raise InputError(no_memory(f"the {size} bytes that these sizes need")) from None
     start = -(first := address(room)) % LINE
     return Block(room[start : start + size], first + start)
 
@@ -59,7 +54,7 @@ def allocator(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], np.n
                 return np.empty(shape, dtype)
             return np.ndarray(shape, dtype, block(size).bytes)
         except (MemoryError, ValueError, InputError):
-            raise InputError(f"there is no memory for a {dtype}{list(shape)}") from None
+            raise InputError(no_memory(f"a {dtype}{list(shape)}")) from None
 
     return allocate
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.lengths import whole
+from tokitai_verify.room import no_memory
 from tokitai_verify.storage import atomic_file
 from tokitai_verify.training import tkp1
 from tokitai_verify.training.config import SLOT_VECTORS, Config, parsed, spelled, with_checksum
@@ -152,7 +153,7 @@ def reading(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except MemoryError:
-        raise InputError(f"there is no memory for the checkpoint {path}") from None
+        raise InputError(no_memory(f"the checkpoint {path}")) from None
     except InputError as error:
         raise InputError(f"cannot read the checkpoint {path}: {error}") from None
 

@@ -17,7 +17,8 @@ from tokitai_verify.compiling import compile
 from tokitai_verify.errors import InputError, TokitaiError, ToolchainError
 from tokitai_verify.frontend.lengths import whole
 from tokitai_verify.ledger import Ledger
-from tokitai_verify.runtime.memory import address, block, installed
+from tokitai_verify.room import installed
+from tokitai_verify.runtime.memory import address, block
 from tokitai_verify.storage import code_digest
 from tokitai_verify.training import coverage
 from tokitai_verify.training.checkpoint import Source, checkpoint_of, opened, save_checkpoint

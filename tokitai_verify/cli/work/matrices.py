@@ -16,7 +16,7 @@ from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.array_files import (
     read_matrix,
 )
-from tokitai_verify.frontend.matrix_market import matrix_market_text
+from tokitai_verify.frontend.matrix_market import MAX_ENTRIES, matrix_market_text
 from tokitai_verify.functions import determinant, multiplied, rank_of, solution
 from tokitai_verify.padic.array import Padic
 from tokitai_verify.plan import Options
@@ -76,6 +76,8 @@ def computed(
     result = result.astype(np.uint8) if result.dtype.kind == "b" else result
     if result.ndim > 2 and not (output and output.suffix.lower() == ".npy"):
         raise InputError("a batch of matrices needs --output with a .npy file")
+    if result.size > MAX_ENTRIES and not (output and output.suffix.lower() == ".npy"):
+        raise InputError(f"as text, {list(result.shape)} is past the limit of 2^27 entries")
     table = result.reshape(-1, 1) if result.ndim < 2 else result
     if output:
         with atomic_file(output) as file:

@@ -1,6 +1,6 @@
 """One pass over a model's nodes, which builds its graph."""
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -37,6 +37,7 @@ from tokitai_verify.graph.moves import Slice
 
 MAX_DEPTH = 64
 MAX_STEPS = 5 * MAX_NODES
+_TOO_MANY = f"the model has more than {MAX_STEPS} nodes when it is written out"
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Importer:
     def _count(self) -> None:
         self.steps += 1
         if self.steps > MAX_STEPS:
-            raise InputError(f"the model has more than {MAX_STEPS} nodes when it is written out")
+            raise InputError(_TOO_MANY)
 
     def subgraph(self, outer: Scope, body: Body, inputs: Sequence[Value]) -> list[Value]:
         scope = self.run(body, inputs, outer)
@@ -181,6 +182,18 @@ class Importer:
             raise InputError("it is not supported with these attributes and input types")
         survey(proto.node, opsets := opsets_of(proto.opset_import, {"": call.version}), {})
         return self._function(Parser().function(proto, opsets), call.values, call.attributes)
+
+
+def check_written_out(body: Body, functions: Mapping[FunctionName, Body]) -> None:
+    """Functions that each call the next twice are refused by counting, and not by the long way."""
+    calls, total = Counter(step.name for step in body.steps), 0
+    for _ in range(MAX_DEPTH):
+        if (total := total + calls.total()) > MAX_STEPS:
+            raise InputError(_TOO_MANY)
+        outer, calls = calls, Counter()
+        for name in outer.keys() & functions.keys():
+            for step in functions[name].steps:
+                calls[step.name] += outer[name]
 
 
 def _type_proto(value: Value | None) -> TypeProto:

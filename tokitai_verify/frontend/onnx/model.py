@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from tokitai_verify.errors import InputError
-from tokitai_verify.frontend.onnx.importer import Importer, Scope, defined
+from tokitai_verify.frontend.onnx.importer import Importer, Scope, check_written_out, defined
 from tokitai_verify.frontend.onnx.sizes import Sizes
 from tokitai_verify.frontend.onnx.survey import survey
 from tokitai_verify.frontend.onnx.syntax import (
@@ -25,6 +25,12 @@ from tokitai_verify.frontend.onnx.syntax import (
 )
 from tokitai_verify.frontend.onnx.values import Known, Unknown, Value, domain_of, dtype_numbered
 from tokitai_verify.graph.graph import Model
+from tokitai_verify.room import MAX_TEXT_FILE, check_length, no_memory
+
+MAX_FILE = 2**31 - 1
+"""Bytes, which is protobuf's limit. Larger weights go in external data."""
+_SHOWN = 200
+"""Characters of each line of the parser's complaint, which quotes a line of the file."""
 
 
 @dataclass(frozen=True)
@@ -111,20 +117,28 @@ def parsed(proto: onnx.ModelProto, folder: str | None = None) -> Source:
             number = value.type.tensor_type.elem_type
             outputs[value.name] = dtype_numbered(number) if number else None
     functions = {name: parser.function(local[name], opsets) for name in called}
+    check_written_out(body, functions)
     return Source(body, functions, inputs, outputs)
 
 
 def _loaded(path: Path) -> onnx.ModelProto:
     if not path.stat().st_size:
         raise InputError(f"{path} is empty")
+    textual = path.suffix.lower() == ".onnxtxt"
+    check_length(path, MAX_TEXT_FILE if textual else MAX_FILE)
     try:
-        if path.suffix.lower() == ".onnxtxt":
+        if textual:
             return onnx.parser.parse_model(path.read_text(encoding="utf-8-sig"))
         return onnx.load(path, format="protobuf", load_external_data=False)
+    except MemoryError:
+        raise InputError(no_memory(f"the model {path}")) from None
     except Exception as error:  # the parsers' errors share no base class
         first = error.args[0] if error.args else None
-        detail = first.decode(errors="replace") if isinstance(first, bytes) else error
-        if path.suffix.lower() == ".onnx" and not isinstance(error, OSError | MemoryError):
+        said = first.decode(errors="replace") if isinstance(first, bytes) else str(error)
+        detail = "\n".join(line[:_SHOWN] for line in said.splitlines())
+        if "MaxDepth" in said:
+            detail = "it is nested past protobuf's limit of 100 messages, or about 30 subgraphs"
+        elif not textual and not isinstance(error, OSError):
             detail = "it is damaged, cut short, or in another format (a Git LFS pointer, perhaps)"
         raise InputError(f"{path} is not a readable ONNX model: {detail}") from error
 

@@ -13,6 +13,7 @@ from onnx.defs import OpSchema
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.onnx.runtime_schemas import runtime_schema
 from tokitai_verify.frontend.onnx.values import Known, dtype_numbered
+from tokitai_verify.room import no_memory
 
 OLDEST_OPSET = 7
 
@@ -151,6 +152,8 @@ def known(tensor: onnx.TensorProto, folder: str | None) -> Known:
         if min(tensor.dims, default=0) < 0:
             raise ValueError(f"its shape is {list(tensor.dims)}")
         return Known(numpy_helper.to_array(tensor, folder or ""))
+    except MemoryError:
+        raise InputError(no_memory(f"the tensor {tensor.name!r}")) from None
     except Exception as error:  # onnx's checks of external files share no base class with NumPy's
         reason = str(error)
         if reason.startswith(("cannot reshape", "buffer size")):
