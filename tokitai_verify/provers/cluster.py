@@ -122,7 +122,7 @@ def completed(
     address, wanted = checked_address(address), _installed(False)
     try:
         _greet(dask, address)
-        client = dask.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+        client = dask.Client(address, timeout=_SECONDS_TO_CONNECT)
     except Exception as error:  # whatever else listens there may say anything
         cause = error.__cause__ or error
         raise UnprovedError(f"no Dask scheduler answers at {address}: {cause!r}") from None
