@@ -1,6 +1,7 @@
 """A Dask cluster on the loopback interface gives the verdicts that this machine does."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -15,7 +16,7 @@ from test_pool import above, cached, dying, rules_file, verdicts
 import tokitai_verify as tv
 from tokitai_verify.compiling import reopened
 from tokitai_verify.plan import Options
-from tokitai_verify.provers import cluster, pool
+from tokitai_verify.provers import cluster, pool, solver
 from tokitai_verify.provers.discharge import Counterexample, Effort, discharge
 from tokitai_verify.rulebook.files import judged_files
 
@@ -71,7 +72,15 @@ def test_a_worker_with_other_software_is_refused(part, effort, monkeypatch):
 def test_rules_need_lean_on_the_workers(effort, monkeypatch):
     monkeypatch.setattr(cluster.lean, "NAME", "Lean 5")
     with pytest.raises(tv.UnprovedError, match=r"it has Lean 4.*, and needs Lean 5"):
-        pool.spread(cached, [1], effort)
+        pool.spread(cached, [1], effort, self_contained=True)
+
+
+def provers(gap, effort):
+    return os.getpid(), discharge([above(gap)], effort)[0].prover
+
+
+def test_a_job_that_may_read_files_stays_here_and_sends_its_queries(effort, own_cache):
+    assert pool.spread(provers, [2000], effort) == [(os.getpid(), f"{solver.name()} on a cluster")]
 
 
 @pytest.mark.thorough

@@ -106,12 +106,20 @@ def test_a_pool_judges_rules_each_with_the_modules_beside_it(tmp_path, capfd):
     assert seen[-1] == ("judging", 6, 6) and capfd.readouterr().err == "loaded\n" * 2
 
 
+@pytest.mark.thorough
 def test_a_file_whose_rules_change_is_refused(tmp_path):
     file = rules_file(tmp_path)
     file.write_text(RULES + "import os\nif os.path.exists(m := __file__ + '~'): del doubled\n")
     file.write_text(file.read_text() + "open(m, 'w').close()\n")
     with pytest.raises(tv.InputError, match="defines other rules each time"):
-        verdicts([file], Effort(workers=1))
+        verdicts([file], Effort(workers=2))
+
+
+def test_one_worker_runs_a_file_once(tmp_path):
+    file = rules_file(tmp_path)
+    file.write_text(f"{RULES}open(__file__ + '.runs', 'a').write('.')\n")
+    assert verdicts([file], Effort(workers=1)) == [["proved", "refuted", "proved"]]
+    assert file.with_suffix(".py.runs").read_text() == "."
 
 
 def test_a_deep_query_can_be_sent():

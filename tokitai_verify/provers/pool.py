@@ -67,18 +67,18 @@ def _run(job: Callable[[Item, Effort], object], item: Item, effort: Effort) -> _
 
 
 def _completed(
-    job: Callable[[Item, Effort], object], items: Sequence[Item], effort: Effort
+    job: Callable[[Item, Effort], object], items: Sequence[Item], effort: Effort, remote: bool
 ) -> Generator[tuple[int, _Outcome], None, None]:
     own = replace(
         effort,
-        afresh=effort.afresh and bool(effort.cluster),  # on this machine, jobs share one cache
+        afresh=remote,  # so nothing that a cluster's worker did before bears on a verdict
         progress=unreported,
-        workers=1 if effort.cluster or len(items) > 1 else effort.workers,
-        cluster=None,
+        workers=1 if remote or len(items) > 1 else effort.workers,
+        cluster=None if remote else effort.cluster,
         transcript=None if effort.transcript is None else {},
     )
     calls = [partial(_run, job, item, own) for item in items]
-    if effort.cluster:
+    if remote and effort.cluster:
         yield from cluster.completed(calls, effort.cluster, with_lean=True)
         return
     with empty_cache() if effort.afresh else nullcontext():
@@ -93,12 +93,17 @@ def spread(
     items: Iterable[Item],
     effort: Effort,
     stage: str = "proving",
+    *,
+    self_contained: bool = False,
 ) -> list[Result]:
     """`job(item, effort)` for each item; or else the error of the first item that raises one.
 
     `job` is a top-level function, and items and results can be pickled. Items start in order, so
     the long ones should come first. One whose worker dies is begun again. Under `afresh` the jobs
     start from an empty cache.
+
+    Jobs go to a cluster only if they are `self_contained`, and read no file of this machine's.
+    Others stay here, and send it their queries.
     """
     listed, results = list(items), list[Result]()
 
@@ -108,7 +113,8 @@ def spread(
             effort.progress(stage, done, len(listed))
             yield each
 
-    with closing(_completed(job, listed, effort)) as outcomes:
+    remote = self_contained and bool(effort.cluster)
+    with closing(_completed(job, listed, effort, remote)) as outcomes:
         for outcome in processes.in_order(counted(outcomes)):
             if outcome.error:
                 raise outcome.error

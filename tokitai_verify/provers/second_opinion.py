@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Literal
@@ -103,5 +103,4 @@ def opinions(
     if not (listed := list(obligations)):
         raise UnprovedError("there is no query to put to cvc5")
     batches = [(listed[n : n + _BATCH], seconds) for n in range(0, len(listed), _BATCH)]
-    here = replace(effort, cluster=None, afresh=False)
-    return [each for found in spread(_opinions, batches, here, "asking cvc5") for each in found]
+    return [each for found in spread(_opinions, batches, effort, "asking cvc5") for each in found]

@@ -6,11 +6,13 @@ sent a copy, with the modules that it imports from its own folder and the proofs
 
 import io
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr
+from collections.abc import Sequence
+from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
+from uuid import UUID, uuid4
 
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.programs import defined_in, file_and_name
@@ -28,23 +30,8 @@ _FEWEST, _MOST = 2, 8
 _BATCHES_EACH = 4
 """With this many for each worker, none waits long for the last."""
 _PACKAGE = __name__.split(".")[0]
-
-
-def rules_in(file: str | Path) -> list[Rule]:
-    """Those that its names hold, alone or in a list."""
-    path, name = file_and_name(Path(file))
-    if path.suffix.lower() != ".py":
-        raise InputError(f"{path} is not a file of rules: give a file.py[:name]")
-    found: dict[Rule, set[str]] = {}
-    for key, value in defined_in(path).items():
-        for each in value if isinstance(value, list | tuple) else [value]:
-            if isinstance(each, Rule):
-                found.setdefault(each, {each.name}).add(key)
-    if not found:
-        raise InputError(f"{path} defines no @tv.rule")
-    if not (chosen := [rule for rule, names in found.items() if not name or name in names]):
-        raise InputError(f"{path} has no rule {name}; it has {', '.join(r.name for r in found)}")
-    return chosen
+_readings: dict[UUID, list[Rule]] = {}
+"""So that no process runs a file twice. A pool's workers end with the call."""
 
 
 def _modules_beside(file: Path) -> dict[str, Path]:
@@ -58,32 +45,54 @@ def _modules_beside(file: Path) -> dict[str, Path]:
     return found
 
 
-@contextmanager
-def _loaded(file: Path) -> Iterator[list[Rule]]:
-    """Its modules are forgotten afterwards, since the next file may have others of those names."""
+def _run(path: Path) -> tuple[dict[str, Any], list[Path]]:
+    """Its names, and the sources that it brings. The next file may have other modules of those
+    names, so they are forgotten."""
     before = set(sys.modules)
     try:
-        yield rules_in(file)
+        return defined_in(path), [path.absolute(), *_modules_beside(path).values()]
     finally:
-        for name in _modules_beside(file).keys() - before:
+        for name in _modules_beside(path).keys() - before:
             del sys.modules[name]
 
 
-def _copies(file: Path, rules: Sequence[Rule]) -> dict[Path, bytes]:
-    """All that a worker lacks, by its path from the file's folder."""
-    path, folder = file_and_name(file)[0].absolute(), file.parent.absolute()
-    found = {each: each.read_bytes() for each in (path, *_modules_beside(file).values())}
+def _read(file: str | Path) -> tuple[list[Rule], list[Path]]:
+    path, name = file_and_name(Path(file))
+    if path.suffix.lower() != ".py":
+        raise InputError(f"{path} is not a file of rules: give a file.py[:name]")
+    found: dict[Rule, set[str]] = {}
+    defined, sources = _run(path)
+    for key, value in defined.items():
+        for each in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(each, Rule):
+                found.setdefault(each, {each.name}).add(key)
+    if not found:
+        raise InputError(f"{path} defines no @tv.rule")
+    if not (chosen := [rule for rule, names in found.items() if not name or name in names]):
+        raise InputError(f"{path} has no rule {name}; it has {', '.join(r.name for r in found)}")
+    return chosen, sources
+
+
+def rules_in(file: str | Path) -> list[Rule]:
+    """Those that its names hold, alone or in a list."""
+    return _read(file)[0]
+
+
+def _copies(folder: Path, sources: Sequence[Path], rules: Sequence[Rule]) -> dict[Path, bytes]:
+    """All that a cluster's worker lacks, by its path from the folder."""
+    found = {source: source.read_bytes() for source in sources}
     for rule in rules:
-        if rule._proof_file.absolute().is_relative_to(folder):
-            found |= {each.absolute(): source for each, source in read_proofs(rule).items()}
-    return {each.relative_to(folder): data for each, data in found.items()}
+        found |= {path.absolute(): proof for path, proof in read_proofs(rule).items()}
+    return {p.relative_to(folder): data for p, data in found.items() if p.is_relative_to(folder)}
 
 
 @dataclass(frozen=True)
 class _Batch:
     file: Path
+    reading: UUID
+    """It is shared by the batches of one file in one call."""
     copies: dict[Path, bytes]
-    """Empty if the worker can read the file itself."""
+    """Empty unless it is for a cluster."""
     rules: tuple[str, ...]
     """The name and place of each rule in the file."""
     part: slice
@@ -94,24 +103,28 @@ def _listed(rules: Sequence[Rule]) -> tuple[str, ...]:
     return tuple(f"{rule.name} {rule._span}" for rule in rules)
 
 
-def _judged_batch(batch: _Batch, effort: Effort) -> list[RuleVerdict]:
-    if batch.copies:
-        return _judged_copy(batch, effort)
-    # What the file prints has been shown once.
-    with redirect_stderr(io.StringIO()), _loaded(batch.file) as rules:
-        if _listed(rules) != batch.rules:
-            raise InputError(f"{batch.file} defines other rules each time that it is run")
-        return judged(rules[batch.part], batch.domains, effort)
+def _read_again(file: Path, batch: _Batch) -> list[Rule]:
+    with redirect_stderr(io.StringIO()):  # what the file prints has been shown once
+        rules = rules_in(file)
+    if _listed(rules) != batch.rules:
+        raise InputError(f"{file} defines other rules each time that it is run")
+    return rules
 
 
-def _judged_copy(batch: _Batch, effort: Effort) -> list[RuleVerdict]:
+def _judged_here(batch: _Batch, effort: Effort) -> list[RuleVerdict]:
+    if batch.reading not in _readings:
+        _readings[batch.reading] = _read_again(batch.file, batch)
+    return judged(_readings[batch.reading][batch.part], batch.domains, effort)
+
+
+def _judged_on_cluster(batch: _Batch, effort: Effort) -> list[RuleVerdict]:
     with work_folder() as folder:
         for path, data in batch.copies.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(data)
         try:
-            here = replace(batch, file=Path(folder, batch.file.name), copies={})
-            return [*map(_from_cluster, _judged_batch(here, effort))]
+            rules = _read_again(Path(folder, batch.file.name), batch)
+            return [*map(_from_cluster, judged(rules[batch.part], batch.domains, effort))]
         except InputError as error:
             said = str(error).replace(folder, str(batch.file.parent))
             raise InputError(f"on a worker of the cluster: {said}") from None
@@ -129,21 +142,25 @@ def judged_files(
     files: Sequence[str | Path], domains: Sequence[str] | None, effort: Effort
 ) -> list[list[tuple[Rule, RuleVerdict]]]:
     """For each `file.py[:name]`, its rules with their verdicts."""
-    found = []
-    for file in map(Path, files):
-        with _loaded(file) as rules:
-            found.append((file, rules, _copies(file, rules) if effort.cluster else {}))
-    total = sum(len(rules) for _, rules, _ in found)
+    found = [(Path(file), uuid4(), *_read(file)) for file in files]
+    total = sum(len(rules) for _, _, rules, _ in found)
     size = min(max(total // (_BATCHES_EACH * (effort.workers or cores())), _FEWEST), _MOST)
-    batches = [
-        _Batch(file, copies, _listed(rules), slice(start, start + size), domains)
-        for file, rules, copies in found
-        for start in range(0, len(rules), size)
-    ]
+    batches = []
+    for file, reading, rules, sources in found:
+        copies = _copies(file.parent.absolute(), sources, rules) if effort.cluster else {}
+        for start in range(0, len(rules), size):
+            part = slice(start, start + size)
+            batches.append(_Batch(file, reading, copies, _listed(rules), part, domains))
 
     def in_rules(stage: str, done: int, batches: int) -> None:
         effort.progress(stage, done * total // max(batches, 1), total)
 
-    judging = replace(effort, progress=in_rules)
-    verdicts = chain.from_iterable(spread(_judged_batch, batches, judging, "judging"))
-    return [[(rule, next(verdicts)) for rule in rules] for _, rules, _ in found]
+    job = _judged_on_cluster if effort.cluster else _judged_here
+    _readings.update({reading: rules for _, reading, rules, _ in found})
+    try:
+        judging = replace(effort, progress=in_rules)
+        verdicts = chain(*spread(job, batches, judging, "judging", self_contained=True))
+    finally:
+        for _, reading, _, _ in found:
+            del _readings[reading]
+    return [[(rule, next(verdicts)) for rule in rules] for _, _, rules, _ in found]
