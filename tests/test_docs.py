@@ -45,9 +45,19 @@ def test_every_public_name_is_documented():
     assert [name for name in tv.__all__ if not re.search(rf"tv\.{name}\b", page)] == []
 
 
-def test_the_checkers_size_is_as_stated():
-    stated = int(re.search(r"`checker/` \| (\d+)", (ROOT / "docs/trust.md").read_text())[1])
-    lines = sum(
-        len(f.read_text().splitlines()) for f in (ROOT / "tokitai_verify/checker").glob("*.py")
-    )
-    assert abs(lines - stated) <= lines / 10
+def sources_in(cell):
+    paths = (ROOT / "tokitai_verify" / name for name in re.findall(r"`([^`]+)`", cell))
+    found = [{*path.rglob("*")} if path.is_dir() else {path} for path in paths]
+    return {file for files in found for file in files if file.suffix in (".py", ".c", ".lean")}
+
+
+def test_the_trusted_code_has_the_sizes_that_are_stated():
+    page = (ROOT / "docs/trust.md").read_text().partition("### Code")[2]
+    rows = re.findall(r"^\|[^|]+\| (`[^|]+)\| (\d+) \|", page, re.MULTILINE)
+    assert rows[0][0] == "`checker/` " and len(rows) > 15
+    for files, stated in rows:
+        taken, _, left = files.partition(", but ")
+        assert all(file.exists() for file in sources_in(left))
+        own = sources_in(taken) - sources_in(left)
+        lines = sum(len(file.read_text().splitlines()) for file in own)
+        assert abs(lines - int(stated)) <= lines / 10, f"{files}has {lines} lines"
