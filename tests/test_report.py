@@ -161,7 +161,8 @@ def test_a_refused_plan_shows_the_false_obligation_and_claims_nothing():
     assert z3.Z3_eval_smtlib2_string(context.ref(), script).split() == ["sat", "sat"]
 
 
-def test_what_is_only_tested_is_never_shown_as_proved(report, tmp_path):
+@pytest.mark.filterwarnings("ignore:the op report.guess is registered again")
+def test_what_is_only_tested_is_never_shown_as_proved(report, tmp_path, own_registry):
     (program := tmp_path / "opaque.py").write_text(
         "import tokitai_verify as tv\n"
         "declare = tv.opaque('report.guess', kernels={'cpu': lambda x: x})\n"
