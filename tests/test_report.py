@@ -1,6 +1,7 @@
 """The pages of `tokitai-prove report`, and the cards that notebooks show."""
 
 import json
+import pickle
 import random
 import shutil
 from collections import Counter
@@ -22,12 +23,23 @@ from tokitai_verify.compiling import proved
 from tokitai_verify.display import drawing, layout
 from tokitai_verify.gate.findings import Finding, GateReport, Standing, Support
 from tokitai_verify.plan import Options
+from tokitai_verify.provers import solver
 from tokitai_verify.provers.discharge import key_of
 from tokitai_verify.report.plans import plan_page, refusal_page
 
 CASE = ROOT / "tests/data/rewrites/batchnorm-gemm-beta"
 SAMPLES = (ROOT / "tests/data").glob("*.tkplan")
 HOSTILE = "</script><img src=x onerror=alert(1)>\"'&amp;{{7*7}}</pre>"
+OVERRUN = """import tokitai_verify as tv
+from tokitai_verify import handwritten as hw
+
+negated = tv.program(lambda x: -x, x=tv.f32["N"])
+
+@hw.kernel(negated)
+def shifted(x, out):
+    for i in hw.parallel(0, len(x)):
+        out[i] = -x[i + 1]
+"""
 QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update"
 
 
@@ -161,6 +173,22 @@ def test_a_refused_plan_shows_the_false_obligation_and_claims_nothing():
     assert z3.Z3_eval_smtlib2_string(context.ref(), script).split() == ["sat", "sat"]
 
 
+def test_a_kernel_that_overruns(report, tmp_path):
+    (path := tmp_path / "overrun.py").write_text(OVERRUN)
+    status, facts, page = report(path)
+    assert (status, facts["line"]) == (1, 9) and facts["message"] in page.ids["verdict"].text
+    assert page.ids["o0"].all("summary")[0].text.startswith("refuted bounds")
+
+
+def test_a_time_out_shows_the_obligation_that_was_left_open(monkeypatch):
+    monkeypatch.setattr(solver.Solver, "decide", lambda *_, **__: solver.Answer("z3 gave up"))
+    with pytest.raises(tv.UnprovedError) as caught:
+        proved(traced(lambda a: -a, a=(tv.Size("N", max=77_771),)), Options())
+    page = Page(refusal_page("negate", "unknown", str(caught.value), caught.value.refusal))
+    assert page.ids["o0"].all("summary")[0].text.startswith("unknown") and page.marked("open")
+    assert pickle.loads(pickle.dumps(caught.value)).refusal is None
+
+
 @pytest.mark.filterwarnings("ignore:the op report.guess is registered again")
 def test_what_is_only_tested_is_never_shown_as_proved(report, tmp_path, own_registry):
     (program := tmp_path / "opaque.py").write_text(
@@ -200,6 +228,8 @@ def test_a_proved_equivalence_has_its_pieces(report):
     pieces = page.ids["pieces"].all("details", "step")
     assert (status, len(pieces)) == (0, len(facts["proved"])) and not page.marked("fault")
     assert "(check-sat)" in pieces[-1].text and "congruence" in page.ids["whole"].text
+    output = page.ids[page.all("a", "box output")[1].attributes["href"][1:]]
+    assert page.ids[page.all("a", "box output")[0].attributes["href"][1:]] in page.linked(output)
     total = sum(row["count"] for row in facts["obligations"])
     assert f"{total} obligations" in page.ids["evidence"].text
 
@@ -210,7 +240,7 @@ def test_a_proved_equivalence_has_its_pieces(report):
     [
         *((f"tests/data/{path.name}", 0, "(check-sat)") for path in sorted(SAMPLES)),
         ("examples/programs.py:layer --target cuda", 0, "__global__"),
-        ("examples/gemm/race.py", 1, "The obligation that stopped it"),
+        ("examples/gemm/gpu.py:tiles", 0, "tokitai_handwritten_0"),
         ("examples/digits/digits.onnx examples/optimiser/before.onnxtxt", 1, "signatures"),
     ],
 )

@@ -9,7 +9,7 @@ from tokitai_verify.checker.obligation import Obligation
 from tokitai_verify.checker.plan import derive
 from tokitai_verify.checker.proposal import Proposal
 from tokitai_verify.diagnosis import explained
-from tokitai_verify.errors import TokitaiError, UnprovedError
+from tokitai_verify.errors import RefutedError, TokitaiError, UnprovedError
 from tokitai_verify.graph.graph import Model
 from tokitai_verify.ledger import DISCHARGING, SIGNATURE, Entry, Ledger
 from tokitai_verify.provers.constants import check
@@ -38,6 +38,12 @@ class Refusal:
     model: Model
     derivation: Derivation | None = None
     obligation: Obligation | None = None
+    false: bool = False
+    """Whether that obligation was refuted, and not merely left open."""
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        """An error that leaves its process takes no weights with it."""
+        return type(None), ()
 
 
 @contextmanager
@@ -47,7 +53,7 @@ def _refusing(model: Model, derivation: Derivation | None = None) -> Iterator[No
     except TokitaiError as error:
         # An error that words a counterexample is raised while that is handled.
         failed = getattr(error, "obligation", getattr(error.__context__, "obligation", None))
-        vars(error)["refusal"] = Refusal(model, derivation, failed)
+        vars(error)["refusal"] = Refusal(model, derivation, failed, isinstance(error, RefutedError))
         raise
 
 

@@ -46,6 +46,7 @@ class Derivation:
     """Where an ulp in a constant could become a whole unit: `floor(x * c)` is no `floor(x / 3)`."""
     owners: list[tuple[int, str]]
     """For each obligation and then each entry, its side and node. Those of the whole have none."""
+    values: Mapping[tuple[int, str], int]
 
 
 def _jumps(root: Expr) -> set[Expr]:
@@ -155,4 +156,5 @@ def derive(pair: Pair, witnesses: Witnesses, *, assumed: bool = False) -> Deriva
             Entry(digest(*programs), "congruence", said, "", "derived", "the checker", 0)
         )
     owners += checkers + [_WHOLE] * complete
-    return Derivation(found, entries, tuple(accepted), complete, (*inexact.jumps.values(),), owners)
+    jumps = tuple(inexact.jumps.values())
+    return Derivation(found, entries, tuple(accepted), complete, jumps, owners, comparison.of)

@@ -205,5 +205,5 @@ def prove(pair: Pair, effort: Effort) -> Outcome:
     derivation = derive(pair, search.witnesses, assumed=bool(unmet))
     entries = (*discharge(derivation.obligations, effort), *derivation.entries)
     pieces, leads = (*search.pieces, *needs, *derivation.jumps), tuple(attempts.leads)
-    grounds = tuple(derivation.obligations), tuple(derivation.owners)
+    grounds = tuple(derivation.obligations), tuple(derivation.owners), derivation.values
     return Outcome(entries, pieces, derivation.complete, derivation.accepted, leads, *grounds)

@@ -54,3 +54,5 @@ class Outcome:
     """Those of the first entries. The checker saw to the others itself."""
     owners: tuple[tuple[int, str], ...] = ()
     """The side and the node that each entry is about."""
+    values: Mapping[tuple[int, str], int] = field(default_factory=dict)
+    """By side and node. Those with one number are equal, if the open pieces before them are."""

@@ -181,6 +181,7 @@ class _Session:
             try:
                 self.decide(worker, obligation, query)
             except TokitaiError as error:
+                vars(error)["obligation"] = obligation
                 self.failures[position] = error
                 self.stopped.set()
                 for other, later in list(self.working.items()):

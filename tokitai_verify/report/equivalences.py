@@ -109,11 +109,22 @@ def _piece(
         f"p{number}", title, node.span, piece.reason, links, flag="open" * bool(piece.reason)
     )
     for pane, name, other in ((a, piece.first, "In B"), (b, piece.second, "In A")):
-        pane.relate(name, "Not shown equal to" if piece.reason else "Equals", links[other])
+        pane.relate(name, "Not shown equal to", links[other] if piece.reason else ())
         pane.relate(name, "Steps", [Link(step.anchor, title)])
         if pane.marks.get(name) != "open":
             pane.marks[name] = "open" if piece.reason else "matched"
     return docket.deal(step, keys)
+
+
+def _match(outcome: Outcome, panes: Sequence[Pane]) -> None:
+    """Equal ops on equal values need no piece, so most matches are not among the steps."""
+    holders = defaultdict(list)
+    for (side, name), value in outcome.values.items():
+        holders[side, value].append(name)
+    for (side, name), value in outcome.values.items():
+        if panes[side].marks.get(name) != "open":
+            others = panes[1 - side].links(holders[1 - side, value][:_ROWS])
+            panes[side].relate(name, "Equals" if outcome.proved else "Matched with", others)
 
 
 def _sections(outcome: Outcome, panes: Sequence[Pane]) -> list[Section]:
@@ -134,6 +145,7 @@ def _sections(outcome: Outcome, panes: Sequence[Pane]) -> list[Section]:
             step = Step(step.anchor, title, span, links={"Node": pane.links([name])})
             pane.relate(name, "Steps", [Link(step.anchor, title)])
         others.append(docket.deal(step, keys))
+    _match(outcome, panes)
     given = ", given that the open pieces before it hold" * bool(still_open)
     about = "each shows a value of B equal to one of A"
     return [
@@ -149,11 +161,12 @@ def equivalence_page(names: tuple[str, str], result: Equivalence) -> str:
     sections = _sections(result._outcome, panes) if result._outcome else []
     found = result.counterexample
     worst = sorted(result.accepted, key=lambda each: -each.ulps)
+    named = {size.name for size in first.sizes} - first.inputs.keys()
     bounds = {
         "Numerics": [_NUMERICS[result.numerics]],
         "Sizes": sizes(first),
-        "Inputs covered" if result else "Inputs asked about": [*result.conditions, *guards(first)]
-        or ["Every input that A takes"],
+        "Ranges": [each for each in result.conditions if each.split(" <= ")[1] not in named],
+        "Guards of A": guards(first),
         **signature(first),
         "Constants taken as exact": [f"{each.ulps:.3g} ulp off, at {each.node}" for each in worst],
         "Tested": [] if found else [result.testing._summary],
@@ -163,7 +176,7 @@ def equivalence_page(names: tuple[str, str], result: Equivalence) -> str:
         result.verdict,
         result._headline,
         bounds,
-        result.trusted,
+        [*dict.fromkeys([*result.trusted, *["the reference"] * bool(found)])],
         found.reason if found else "\n".join(result.notes),
     )
     return page(

@@ -18,7 +18,7 @@ _LEGEND = {
     "fused": "fused ops",
     "view": "view or constant",
     "guard": "guard",
-    "matched": "shown equal",
+    "matched": "equal by a proved piece",
     "open": "? not proved",
     "fault": "✗ at fault",
 }

@@ -263,6 +263,7 @@ def refusal_page(subject: str, verdict: str, cause: str, refusal: Refusal | None
         return page("frame.html", Head(subject, verdict, claim, {}, cause=cause))
     graph, failed = refusal.model.graph, [refusal.obligation] if refusal.obligation else []
     bounds = {"Sizes": sizes(graph), **signature(graph)}
-    entries = [Entry("", each.kind, each.claim, each.span, verdict, "", 0.0) for each in failed]
+    level = "refuted" if refusal.false else "unknown"
+    entries = [Entry("", each.kind, each.claim, each.span, level, "", 0.0) for each in failed]
     head = Head(subject, verdict, claim, bounds, cause=cause)
     return _page(head, graph, refusal.derivation, Docket(failed, entries))
