@@ -11,6 +11,7 @@ import pytest
 from support import ROOT
 
 from tokitai_verify.cli.main import main
+from tokitai_verify.errors import InputError
 from tokitai_verify.gate import claims, running
 from tokitai_verify.gate.findings import Finding, read_report
 from tokitai_verify.gate.project import load_project
@@ -287,6 +288,9 @@ def test_the_first_formats_are_read(tmp_path, prove):
     report = read_report(sample / "gate.json")
     assert report.verdict == "proved" and "1 of 1 claims are established" in markdown(report)
     assert prove("claims", "--project", str(sample))[0] == 0
+    edit(sample / "gate.json", '"met": true', '"met": "no"')
+    with pytest.raises(InputError, match=r"not a report of the gate.*'no' is out of place"):
+        read_report(sample / "gate.json")
 
 
 def test_the_manual_shows_the_example():

@@ -14,7 +14,7 @@ layer = tv.program(
 )
 softmax = tv.program(lambda x: tv.softmax(x), x=ROWS)
 running_sums = tv.program(lambda x: x.cumsum(1), x=tv.i32["M", "N"])
-lookup = tv.program(lambda table, at: table[at], table=tv.f32[50, 8], at=tv.i64["N"])
+lookup = tv.program(lambda table, at: tv.take(table, at, 0), table=tv.f32[50, 8], at=tv.i64["N"])
 gradient = tv.program(tv.grad(lambda x: (tv.tanh(x) * x).sum()), x=tv.f32["N"])
 
 small_field = _product(tv.GF(251))

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from tokitai_verify.errors import InputError
+from tokitai_verify.room import check_length
 
 FORMAT = 1
 Outcome = Literal["passed", "failed", "unknown", "skipped"]
@@ -90,23 +91,28 @@ class GateReport:
         return {"format": FORMAT, "verdict": self.verdict} | asdict(self) | {"claims": claims}
 
 
-def _built(kind: type, fields: dict[str, Any], **parts: Any) -> Any:
+def _built(kind: Any, held: Any) -> Any:
     """Verdicts are left out, for they are computed again."""
-    own = {name: fields[name] for name in vars(kind)["__dataclass_fields__"]}
-    return kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in own.items()} | parts)
+    origin, parts = get_origin(kind), get_args(kind)
+    if isinstance(kind, type) and is_dataclass(kind):
+        own = get_type_hints(kind).items()
+        return kind(**{name: _built(part, held[name]) for name, part in own})
+    if origin is tuple and isinstance(held, list):
+        return tuple(_built(parts[0], each) for each in held)
+    if origin is dict and isinstance(held, dict):
+        return {name: _built(parts[1], each) for name, each in held.items()}
+    if held in parts if origin is Literal else type(held) in (kind, int if kind is float else kind):
+        return held
+    raise TypeError(f"{held!r:.60} is out of place")
 
 
 def read_report(path: Path) -> GateReport:
     try:
+        check_length(path)
         facts = json.loads(path.read_bytes())
         if facts["format"] != FORMAT:
             raise InputError(f"{path} has format {facts['format']}; this release reads {FORMAT}")
-        findings = tuple(_built(Finding, each) for each in facts["findings"])
-        claims = tuple(
-            _built(Standing, each, supports=tuple(_built(Support, s) for s in each["supports"]))
-            for each in facts["claims"]
-        )
-        report: GateReport = _built(GateReport, facts, findings=findings, claims=claims)
+        report: GateReport = _built(GateReport, facts)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, LookupError, TypeError, RecursionError) as error:
