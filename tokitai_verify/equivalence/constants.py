@@ -29,7 +29,14 @@ from tokitai_verify.algebra.expr import (
     walk,
 )
 from tokitai_verify.algebra.text import text
-from tokitai_verify.algebra.types import FLOATS, INDEX, MACHINE, NARROW, float_limits, from_bits
+from tokitai_verify.algebra.types import (
+    FLOATING,
+    FLOATS,
+    INDEX,
+    MACHINE,
+    float_limits,
+    from_bits,
+)
 from tokitai_verify.checker.claims import Claim
 from tokitai_verify.checker.obligation import require
 from tokitai_verify.reference.operators import same_bits
@@ -83,7 +90,7 @@ def _applied(node: App, args: list[Bounds]) -> Bounds:
     source = node.args[-1].type
     if node.op in ("select", "where", "choose"):
         return Reals(f64).where(*args)
-    if {source, node.type}.isdisjoint(FLOATS + NARROW):
+    if {source, node.type}.isdisjoint(FLOATING):
         value = applied(node, [arg.low for arg in args])
         return Bounds(value, value, reduce(np.maximum, (arg.state for arg in args)))
     reals = Reals(domain_named(source))
@@ -103,7 +110,7 @@ def _bounds(root: Expr, names: Mapping[str, Any], arrays: Mapping[str, np.ndarra
     """As `_value`, over the reals."""
 
     def given(value: Any, type: str) -> Bounds:
-        plain = type not in FLOATS + NARROW
+        plain = type not in FLOATING
         return Bounds(value, value, DEFINED) if plain else Reals(f64).given(value)
 
     @cache
@@ -242,10 +249,10 @@ def distance(
     require(work <= MAX_ELEMENTS, f"{text(exact)} has too many elements to compare")
     grid = dict(zip(free, np.indices([counts[name] for name in free], sparse=True), strict=True))
 
-    if claim.numerics == "exact" or not any(n.type in FLOATS + NARROW for n in nodes):
+    if claim.numerics == "exact" or not any(n.type in FLOATING for n in nodes):
         got, want = np.broadcast_arrays(*(_value(each, grid, arrays) for each in (own, wanted)))
         apart, allowed = np.where(same_bits(got, want), 0.0, np.inf), 0
-    elif stored.type not in FLOATS + NARROW:
+    elif stored.type not in FLOATING:
         got, real = _value(own, grid, arrays), _bounds(wanted, grid, arrays)
         apart, allowed = np.where((real.state == DEFINED) & (real.low == got), 0.0, np.inf), 0
     else:

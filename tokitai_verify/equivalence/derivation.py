@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tokitai_verify.algebra.expr import ZERO, App, Expr, Read, transform, walk
 from tokitai_verify.algebra.text import text
-from tokitai_verify.algebra.types import FLOATS, NARROW, ROUNDINGS
+from tokitai_verify.algebra.types import FLOATING, ROUNDINGS
 from tokitai_verify.checker import claims
 from tokitai_verify.checker.obligation import Obligation, require
 from tokitai_verify.equivalence.constants import distances
@@ -52,8 +52,8 @@ class Derivation:
 def _jumps(root: Expr) -> set[Expr]:
     """The places at which a float becomes a whole number, or is tested for equality."""
     found = (n for n in walk(root) if isinstance(n, App) and n.op in _JUMPS)
-    moves = (n for n in found if n.op != "convert" or n.type not in FLOATS + NARROW)
-    return {node for node in moves if node.args[0].type in FLOATS + NARROW}
+    moves = (n for n in found if n.op != "convert" or n.type not in FLOATING)
+    return {node for node in moves if node.args[0].type in FLOATING}
 
 
 class _Inexact:

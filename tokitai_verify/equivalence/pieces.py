@@ -30,7 +30,7 @@ from tokitai_verify.algebra.expr import (
     same_index,
     select,
 )
-from tokitai_verify.algebra.types import FLOATS, NARROW, TRUTH
+from tokitai_verify.algebra.types import FLOATING, TRUTH
 from tokitai_verify.checker.claims import Claim, defined, holds
 from tokitai_verify.checker.lemmas import UNBOUNDED, Lemma, is_bounded, may_overflow
 from tokitai_verify.checker.obligation import Query, require
@@ -99,7 +99,7 @@ def _test(op: str, a: Expr, b: Expr) -> Expr:
 def _may_be_infinite(root: Expr) -> bool:
     @cache
     def visit(node: Expr) -> bool:
-        if node.type not in FLOATS + NARROW:
+        if node.type not in FLOATING:
             return False
         if isinstance(node, Read):
             return node.name.startswith(UNBOUNDED)

@@ -28,7 +28,14 @@ from tokitai_verify.algebra.expr import (
 )
 from tokitai_verify.algebra.shapes import Shape
 from tokitai_verify.algebra.text import text
-from tokitai_verify.algebra.types import BOOL, CARRIER, FLOATS, INDEX, NARROW, TRUTH, to_bits
+from tokitai_verify.algebra.types import (
+    BOOL,
+    CARRIER,
+    FLOATING,
+    INDEX,
+    TRUTH,
+    to_bits,
+)
 from tokitai_verify.checker.claims import Claim, defined, holds
 from tokitai_verify.checker.equality import congruent
 from tokitai_verify.checker.lemmas import UNBOUNDED
@@ -72,7 +79,7 @@ def roots_of(claim: Claim) -> tuple[Expr, ...]:
 
 def _plainest(claim: Claim) -> Claim:
     """Without floats, the two numerics are one."""
-    floats = any(node.type in FLOATS + NARROW for node in walk(*roots_of(claim)))
+    floats = any(node.type in FLOATING for node in walk(*roots_of(claim)))
     return claim if floats else replace(claim, numerics="exact")
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from tokitai_verify.algebra.domains import TensorType
-from tokitai_verify.algebra.types import FLOATS, NARROW
+from tokitai_verify.algebra.types import FLOATING
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.builder import Builder
 from tokitai_verify.frontend.tensor import Tensor
@@ -32,7 +32,7 @@ Given = Sequence[Tensor | None]
 
 def is_real(type: TensorType) -> bool:
     """Whether it has derivatives. The floats of a tropical semiring have none."""
-    return type.domain.name in FLOATS + NARROW
+    return type.domain.name in FLOATING
 
 
 @dataclass(frozen=True)
