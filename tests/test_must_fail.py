@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 from support import MATMUL, traced
+from users_ops import opaque
 
 import tokitai_verify as tv
 from tokitai_verify.admission import admit
@@ -21,6 +22,7 @@ from tokitai_verify.graph.products import MatMul
 from tokitai_verify.kernel import ir
 from tokitai_verify.producers import lowering
 from tokitai_verify.producers.choices import Chooser
+from tokitai_verify.producers.formulas import lower
 from tokitai_verify.producers.planner import plan
 from tokitai_verify.producers.schedules import build as b
 from tokitai_verify.producers.schedules.nested import nested
@@ -199,6 +201,14 @@ def test_lowering_with_operands_exchanged():
     refused(program, proposal, "[lowering]", "differs from the reference")
 
 
+def test_a_node_that_cannot_be_interpreted_is_not_blamed(own_registry):
+    negative = opaque(lambda a: -a)
+    program = traced(lambda a, b: negative(a) - b, a="N", b="N")
+    proposal = with_variant(program, lambda v: replace(v, args=v.args[::-1]))
+    with pytest.raises(tv.RefutedError, match=r"(?s)\[lowering\].*not replayed.*opaque"):
+        admit(program._model, proposal, "exact", Effort(), allow_unproved=True)
+
+
 def test_lowering_that_reorders_a_float_sum_under_exact():
     refused(MATMUL, proposal_of(MATMUL, "real"), "dot_in_lanes needs", "numerics='exact'")
 
@@ -305,7 +315,7 @@ def test_lowering_that_takes_an_infinity_for_a_real_number(monkeypatch):
 def test_rounding_of_a_sum_that_its_lowering_spoils():
     """`(sum + 2^100) - 2^100` is the sum over the reals, and 0 in floats."""
     draft, big = Draft(TOTAL._model.graph), f32.literal(2.0**100)
-    plain = lowering.lower(draft, TOTAL._model.graph.nodes[-1], "real")
+    plain = lower(draft, TOTAL._model.graph.nodes[-1], "real")
     total, hole = plain.element, Var(HOLE, "f32")
 
     def use(law, context, backwards, *values):
@@ -346,6 +356,12 @@ def test_law_that_floats_do_not_obey(law):
 )
 def test_malformed_kernels(body, phrase):
     refused(NEGATE, with_body(NEGATE, body), "malformed", phrase)
+
+
+@pytest.mark.parametrize("domain", ["ZZ", "Qp(3, 4)", "c64", "index", "no such"])
+def test_a_law_in_a_domain_that_no_kernel_holds(domain):
+    use = Use("add_zero", Var(HOLE, domain), (("x", Function((), Var("x", domain))),))
+    refused(NEGATE, with_variant(NEGATE, lambda v: replace(v, uses=(use,))), "malformed")
 
 
 def test_a_node_without_a_kernel():

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.indices import concrete, evaluate
 from tokitai_verify.algebra.types import MACHINE
 from tokitai_verify.algebra.viewed import seen_as
 from tokitai_verify.checker.derivation import Derivation
@@ -50,8 +50,10 @@ def explained(
         shapes += [p.type.shape for n in derivation.variants for p in derivation.passes(n, sizes)]
     if found.obligation.kind == COVER and (fault := _replay_coverwise(model, sizes)):
         return RefutedError(f"{found}\n  replayed: {fault}")
+    if not kernel and (driven := next((n.op for n in derivation.graph.nodes if n.op.driver), None)):
+        return RefutedError(f"{found}\n  not replayed: the interpreter cannot run {driven}")
     axes = {axis for shape in shapes for axis in shape}
-    counts = [math.prod(evaluate(axis, sizes) for axis in shape) for shape in (axes, *shapes)]
+    counts = [math.prod(concrete(shape, sizes)) for shape in (axes, *shapes)]
     at = ", ".join(f"{name.lstrip('$')} = {value}" for name, value in sizes.items()) or "its sizes"
     if max(counts) > _MAX_WORK:
         return RefutedError(f"{found}\n  not replayed: the sizes are too large to interpret")
@@ -74,7 +76,7 @@ def _replay_coverwise(model: Model, sizes: Mapping[str, int]) -> str | None:
     graph, random = model.graph, np.random.default_rng(0)
     nodes = [node for node in graph.live if isinstance(node.op, Coverwise)]
     types = {label: graph.types[node.name] for label, node in graph.inputs.items()}
-    shapes = {label: tuple(evaluate(n, sizes) for n in type.shape) for label, type in types.items()}
+    shapes = {label: concrete(type.shape, sizes) for label, type in types.items()}
     if any(math.prod(shape) > _MAX_REFERENCE for shape in shapes.values()):
         return None
     for node in nodes * _DRAWS:
@@ -98,7 +100,7 @@ def _replay_coverwise(model: Model, sizes: Mapping[str, int]) -> str | None:
 def _replay_kernel(kernel: Kernel, sizes: Sequence[int]) -> None:
     random, named = np.random.default_rng(0), dict(zip(kernel.stages.sizes, sizes, strict=True))
     inputs = [
-        ordinary(random, MACHINE[b.type].dtype, tuple(evaluate(axis, named) for axis in b.shape))
+        ordinary(random, MACHINE[b.type].dtype, concrete(b.shape, named))
         for b in kernel.stages.inputs
     ]
     expected = staged_output(kernel.stages, sizes, inputs)
@@ -118,7 +120,7 @@ def _replay_plan(
         values: dict[str, np.ndarray] = {}
         for node in graph.nodes:
             domain = graph.types[node.name].domain
-            shape = tuple(evaluate(axis, sizes) for axis in graph.types[node.name].shape)
+            shape = concrete(graph.types[node.name].shape, sizes)
             if isinstance(node.op, Input):
                 values[node.name] = awkward(random, domain.dtype, shape, domain.size, share)
             elif isinstance(node.op, Constant):

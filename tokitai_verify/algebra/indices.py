@@ -1,7 +1,7 @@
 """The value of an index expression, for given sizes and counters."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from tokitai_verify.algebra.expr import App, Const, Expr, Var
 
@@ -32,3 +32,7 @@ def evaluate(node: Expr, values: Mapping[str, int]) -> int:
         case App(op, args):
             return OPERATORS[op](*[evaluate(arg, values) for arg in args])
     raise ValueError(f"{node!r} is not an index expression")
+
+
+def concrete(shape: Iterable[Expr], values: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple([evaluate(axis, values) for axis in shape])

@@ -47,13 +47,10 @@ class Derivation:
     debts: tuple[tuple[Subject, tuple[str, ...]], ...] = ()
     """For reports: what gave rise to the obligations, by their digests, in the checker's order."""
 
-    def ways(self, name: str, sizes: Mapping[str, int]) -> list[list[Pass]]:
-        """The launches of each variant of a node: first those whose `when` holds, in order."""
-        variants = sorted(self.variants[name], key=lambda each: not evaluate(each.when, sizes))
-        return [list(passes(name, self.graph.types[name], each)) for each in variants]
-
     def passes(self, name: str, sizes: Mapping[str, int]) -> list[Pass]:
-        return self.ways(name, sizes)[0]
+        """The launches of a node's first variant whose `when` holds, or else of its first."""
+        variant = min(self.variants[name], key=lambda each: not evaluate(each.when, sizes))
+        return list(passes(name, self.graph.types[name], variant))
 
     def runs_on_cpu(self, name: str) -> bool:
         ways = (passes(name, self.graph.types[name], each) for each in self.variants[name])

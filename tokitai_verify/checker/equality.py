@@ -184,6 +184,7 @@ def instantiate(use: Use) -> tuple[Expr, Expr, Expr]:
     require(use.equation in EQUATIONS, f"there is no equation {use.equation!r}")
     equation, type, bound = EQUATIONS[use.equation], _use_type(use), dict(use.bindings)
     require((type == INTEGER) == (equation.left.type == INTEGER), f"{type} misfits {use.equation}")
+    require(type == INTEGER or domain_named(type).storage, f"no kernel holds {type}")
     brought = frozenset[str]().union(*(f.body.free.difference(f.params) for f in bound.values()))
     naturals: dict[str, Expr] = {}
 

@@ -11,7 +11,8 @@ from tokitai_verify.graph.graph import Model
 from tokitai_verify.graph.group import Group, Member
 from tokitai_verify.graph.leaves import Constant, Input
 from tokitai_verify.kernel.ir import Kernel
-from tokitai_verify.producers.lowering import Lowering, lower
+from tokitai_verify.producers.formulas import lower
+from tokitai_verify.producers.lowering import Lowering
 from tokitai_verify.producers.match import Rewriter
 from tokitai_verify.source import isa
 

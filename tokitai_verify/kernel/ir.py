@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tokitai_verify.algebra.expr import ONE, TRUE, Const, Expr, Read, Var
-from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.indices import concrete
 from tokitai_verify.algebra.text import listed, text
 from tokitai_verify.algebra.types import MACHINE
 from tokitai_verify.stages.ir import Buffer, Stages
@@ -246,7 +246,7 @@ def shared_offsets(kernel: Kernel, alignment: int) -> list[int]:
     """In bytes, where each scratch buffer starts in one allocation, and then where that ends."""
     offsets = [0]
     for buffer in kernel.scratch:
-        cells = math.prod(evaluate(size, {}) for size in buffer.shape)
+        cells = math.prod(concrete(buffer.shape, {}))
         blocks = -(-cells * MACHINE[buffer.type].dtype.itemsize // alignment)
         offsets.append(offsets[-1] + blocks * alignment)
     return offsets

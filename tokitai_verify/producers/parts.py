@@ -20,7 +20,8 @@ from tokitai_verify.algebra.expr import (
 from tokitai_verify.algebra.types import INTEGER
 from tokitai_verify.checker.proposal import Split, Temporary, Variant
 from tokitai_verify.checker.stages import as_integers
-from tokitai_verify.producers.lowering import Formula, Lowering, of_formula, use_at
+from tokitai_verify.producers.formulas import Formula, of_formula
+from tokitai_verify.producers.lowering import Lowering, use_at
 from tokitai_verify.producers.units import Unit, pointwise_kernel
 
 Index = tuple[Expr, ...]

@@ -23,7 +23,8 @@ from tokitai_verify.graph.products import SoftmaxProduct
 from tokitai_verify.graph.sparse import Spread
 from tokitai_verify.producers.choices import Candidate, Chooser
 from tokitai_verify.producers.cost import OPERATION, Cost
-from tokitai_verify.producers.lowering import Lowering, lower
+from tokitai_verify.producers.formulas import lower
+from tokitai_verify.producers.lowering import Lowering
 from tokitai_verify.producers.products import Product, Way
 from tokitai_verify.producers.schedules import build
 from tokitai_verify.producers.schedules.across import USUAL, Streaming, across, in_step

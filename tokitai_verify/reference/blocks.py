@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.algebra.expr import App, Const, Expr, Read, Var
-from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.indices import concrete, evaluate
 from tokitai_verify.algebra.text import text
 from tokitai_verify.algebra.types import INDEX, MACHINE, from_bits
 from tokitai_verify.kernel import ir
@@ -262,7 +262,7 @@ def interpret_blocks(
     """The output, with each block run as if it saw nothing of the others."""
     stages, out = kernel.stages, kernel.stages.output
     named = dict(zip(stages.sizes, sizes, strict=True))
-    shape = tuple(evaluate(axis, named) for axis in out.shape)
+    shape = concrete(out.shape, named)
     result = _Memory(out.name, np.zeros(shape or 1, MACHINE[out.type].dtype))
     given = {
         buffer.name: _Memory(buffer.name, np.atleast_1d(x), True)

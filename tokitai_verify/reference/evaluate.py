@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.algebra.domains import Domain
-from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.indices import concrete
 from tokitai_verify.algebra.viewed import packed, underlying, unpacked
 from tokitai_verify.errors import InputError, RefutedError
 from tokitai_verify.graph.conditions import Conditions
@@ -83,7 +83,7 @@ def evaluated(
             case Constant(digest=digest):
                 values[node.name] = numbers.given(model.constants[digest])
             case op:
-                shape = tuple(evaluate(axis, sizes) for axis in graph.types[node.name].shape)
+                shape = concrete(graph.types[node.name].shape, sizes)
                 op, args = op.sized(sizes), [values[arg] for arg in node.args]
                 with _room(node.span, shape):
                     values[node.name] = op.reference(numbers, args, shape)

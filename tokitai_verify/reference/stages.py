@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tokitai_verify.algebra.expr import App, Const, Expr, Read, Var
-from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.indices import concrete
 from tokitai_verify.algebra.types import MACHINE, from_bits
 from tokitai_verify.reference.operators import MEANINGS, computed, position
 from tokitai_verify.stages.ir import ACC, COUNTER, Stages
@@ -43,7 +43,7 @@ def staged_output(stages: Stages, sizes: Sequence[int], inputs: Sequence[np.ndar
     named = dict(zip(stages.sizes, sizes, strict=True))
     arrays = {buffer.name: array for buffer, array in zip(stages.inputs, inputs, strict=True)}
     scans = {scan.name: scan for scan in stages.scans}
-    shape = tuple(evaluate(axis, named) for axis in stages.output.shape)
+    shape = concrete(stages.output.shape, named)
 
     def value(node: Expr, names: Mapping[str, Any]) -> Any:
         match node:

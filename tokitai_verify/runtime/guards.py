@@ -14,7 +14,6 @@ from tokitai_verify.errors import InputError
 from tokitai_verify.graph.conditions import Conditions
 from tokitai_verify.graph.graph import Graph
 
-Shapes = tuple[tuple[int, ...], ...]
 Adopt = Callable[[Any, Domain, str], Any]
 """It guards an input that lies on a device, and gives None for any other."""
 

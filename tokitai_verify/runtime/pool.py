@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.indices import concrete
 from tokitai_verify.algebra.types import MACHINE
 from tokitai_verify.errors import ToolchainError
 from tokitai_verify.kernel.grid import boxes
@@ -35,7 +35,7 @@ def launcher() -> Any:
 
 def scratch_bytes(kernel: Kernel) -> list[int]:
     return [
-        MACHINE[buffer.type].dtype.itemsize * math.prod(evaluate(n, {}) for n in buffer.shape)
+        MACHINE[buffer.type].dtype.itemsize * math.prod(concrete(buffer.shape, {}))
         for buffer in kernel.scratch
     ]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tokitai_verify.algebra.domains import TensorType
 from tokitai_verify.algebra.expr import TRUE, Expr
-from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.indices import concrete, evaluate
 from tokitai_verify.algebra.types import MAX_SIZE
 from tokitai_verify.algebra.viewed import seen_as
 from tokitai_verify.checker.derivation import Derivation
@@ -72,7 +72,7 @@ class Segment(NamedTuple):
 
 
 def shape_at(type: TensorType, sizes: Sizes) -> tuple[int, ...]:
-    return tuple([evaluate(axis, sizes) for axis in type.shape])
+    return concrete(type.shape, sizes)
 
 
 def bytes_at(type: TensorType, sizes: Sizes) -> int:

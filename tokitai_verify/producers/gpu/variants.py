@@ -25,11 +25,12 @@ from tokitai_verify.graph.sparse import SparseProduct
 from tokitai_verify.kernel.devices import Device
 from tokitai_verify.producers.choices import Candidate, Chooser
 from tokitai_verify.producers.cost import OPERATION, Cost
+from tokitai_verify.producers.formulas import lower, of_formula
 from tokitai_verify.producers.gpu.gemm import gemm, operands_of, product_for
 from tokitai_verify.producers.gpu.lines import in_lines
 from tokitai_verify.producers.gpu.spread import THREADS, spread
 from tokitai_verify.producers.gpu.strides import strides
-from tokitai_verify.producers.lowering import Lowering, lower, of_formula
+from tokitai_verify.producers.lowering import Lowering
 from tokitai_verify.producers.products import Way
 from tokitai_verify.producers.schedules import build as b
 from tokitai_verify.producers.sites import Site

@@ -38,7 +38,8 @@ from tokitai_verify.checker.proposal import Variant
 from tokitai_verify.graph.graph import Draft, Node
 from tokitai_verify.graph.op import Operand, put
 from tokitai_verify.kernel import ir
-from tokitai_verify.producers.lowering import Lowering, converted, of_formula
+from tokitai_verify.producers.formulas import of_formula
+from tokitai_verify.producers.lowering import Lowering, converted
 from tokitai_verify.producers.schedules import build as b
 from tokitai_verify.stages.ir import ACC, COUNTER, Stages
 

@@ -11,7 +11,7 @@ import numpy as np
 from tokitai_verify.admission import Admitted
 from tokitai_verify.algebra.domains import Domain
 from tokitai_verify.algebra.expr import App, Var
-from tokitai_verify.algebra.indices import evaluate
+from tokitai_verify.algebra.indices import concrete, evaluate
 from tokitai_verify.algebra.types import MACHINE
 from tokitai_verify.checker import screens
 from tokitai_verify.checker.block import degradations
@@ -37,7 +37,7 @@ _TRIAL_ELEMENTS, _TRIAL_BLOCKS = 2**16, 64
 
 def _shape(buffer: Buffer, stages: Stages, sizes: Sequence[int]) -> tuple[int, ...]:
     named = dict(zip(stages.sizes, sizes, strict=True))
-    return tuple(evaluate(axis, named) for axis in buffer.shape)
+    return concrete(buffer.shape, named)
 
 
 def _blocks(kernel: Kernel, sizes: Mapping[str, int]) -> int:
@@ -49,7 +49,7 @@ def _trial_sizes(kernel: Kernel, length: int) -> list[int]:
     stages, sizes = kernel.stages, dict.fromkeys(kernel.stages.sizes, length)
     for buffer in (stages.output, *stages.inputs):
         for axis in (axis for axis in buffer.shape if isinstance(axis, Var)):
-            cells = math.prod(evaluate(each, sizes) for each in buffer.shape)
+            cells = math.prod(concrete(buffer.shape, sizes))
             crowded = buffer is stages.output and _blocks(kernel, sizes) > _TRIAL_BLOCKS
             if crowded or cells > _TRIAL_ELEMENTS:
                 sizes[axis.name] = 2
