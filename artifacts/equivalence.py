@@ -10,11 +10,12 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ RANGES = {
 UNMUTATED = ("onnxscript",)
 """It takes the epsilon out of MiniLM's layer norms, so a mutant of that would have two faults."""
 MOST_SECONDS = 600
+AT_ONCE = 2
+"""Of the mutants. Everything else is timed alone."""
 
 COMMAND = "from tokitai_verify.cli.main import main; main()"
 CALL = """
@@ -122,8 +125,11 @@ def mutations(
         forms = [optimised(folder, model, name) for name in optimisers if name not in UNMUTATED]
         plain = [folder / f"{model}.onnx"] * (len(forms) // 2)
         families.setdefault(model.split("_")[0], []).extend(plain + forms)
-    rows = []
-    for mutant in islice(mutants(list(families.values()), seed), count):
+    stream, drawing = enumerate(mutants(list(families.values()), seed)), threading.Lock()
+
+    def one(_: int) -> tuple[int, Row]:
+        with drawing:  # each is as large as its network, so none is made before its turn
+            number, mutant = next(stream)
         model, change = mutant.source.name.split(".")[0], mutant.change
         with tempfile.TemporaryDirectory() as scratch:
             (path := Path(scratch, "mutant.onnx")).write_bytes(mutant.data)
@@ -131,9 +137,13 @@ def mutations(
         row = {"of": mutant.source.stem, "kind": mutant.kind, "change": change.said}
         row |= {"at": change.dropped or change.nodes[0], "moved": float(f"{mutant.moved:.2g}")}
         row |= {key: found[key] for key in ("verdict", "error", "named", "seconds") if key in found}
-        rows.append(shown(str(len(rows)), row | {"right": is_named(change, found.get("named"))}))
+        return number, shown(str(number), row | {"right": is_named(change, found.get("named"))})
+
+    with ThreadPoolExecutor(AT_ONCE) as threads:
+        rows = [row for _, row in sorted(threads.map(one, range(count)))]
     return {
         "seed": seed,
+        "at_once": AT_ONCE,
         "verdicts": Counter(row["verdict"] for row in rows),
         "at_the_right_node": sum(row["right"] for row in rows),
         "mutants": rows,

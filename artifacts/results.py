@@ -6,8 +6,9 @@ import os
 import platform
 import re
 import shlex
+import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -73,16 +74,33 @@ def save(path: Path, report: dict[str, Any]) -> None:
     write_files(path.parent, {path.name: json.dumps(report, indent=1) + "\n"})
 
 
+def precompile_intrinsics(folder: Path, isas: Iterable[Any]) -> str:
+    """Parsing them takes gcc longer than most kernels do. It finds these if they are CPATH."""
+    from tokitai_verify.runtime import toolchain
+    from tokitai_verify.source.isa import PORTABLE
+    from tokitai_verify.source.printer import compiler_options
+
+    (compiled := folder / "immintrin.h.gch").mkdir(parents=True, exist_ok=True)
+    (header := folder / "all.h").write_text("#include <immintrin.h>\n")
+    for each in (each for each in isas if each != PORTABLE and not (compiled / each.name).exists()):
+        options = [*compiler_options(each), "-fPIC", "-pthread", "-o", compiled / each.name]
+        subprocess.run([toolchain.compiler(), *options, header], check=True)
+    return str(folder)
+
+
 @contextmanager
 def unoptimised() -> Iterator[None]:
     """C is built with -Og, which is several times quicker, where only the answers matter."""
     from tokitai_verify.runtime import toolchain
-    from tokitai_verify.storage import cache_root, write_files
+    from tokitai_verify.source import isa
+    from tokitai_verify.storage import cache_root, work_folder, write_files
 
     # A binary's key holds its compiler's path, so the script has a lasting one.
     script = cache_root() / "cc-Og"
     text = f'#!/bin/sh\nexec {shlex.quote(toolchain.compiler())} "$@" -Og\n'
     write_files(script.parent, {script.name: text})
     script.chmod(0o755)
-    with mock.patch.dict(os.environ, CC=str(script)):
-        yield
+    with work_folder() as folder:
+        headers = precompile_intrinsics(Path(folder), [isa.chosen()])
+        with mock.patch.dict(os.environ, CC=str(script), CPATH=headers):
+            yield

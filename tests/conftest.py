@@ -7,7 +7,6 @@ import gc
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +16,7 @@ from pathlib import Path
 import pytest
 import shim
 from hypothesis import settings
+from results import precompile_intrinsics
 from support import needs
 
 import tokitai_verify as tv
@@ -29,20 +29,9 @@ from tokitai_verify.provers.discharge import Effort, discharge
 from tokitai_verify.runtime import toolchain
 from tokitai_verify.runtime.gpu import device, module
 from tokitai_verify.source import isa
-from tokitai_verify.source.printer import compiler_options
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
-
-
-def _precompile_intrinsics(folder):
-    """Parsing them takes gcc longer than most kernels do. It finds these if they come first."""
-    (compiled := folder / "immintrin.h.gch").mkdir(parents=True, exist_ok=True)
-    (header := folder / "all.h").write_text("#include <immintrin.h>\n")
-    for each in (each for each in isa.available()[:-1] if not (compiled / each.name).exists()):
-        options = [*compiler_options(each), "-fPIC", "-pthread", "-o", compiled / each.name]
-        subprocess.run([toolchain.compiler(), *options, header], check=True)
-    os.environ["CPATH"] = str(folder)
 
 
 def _quick_compiler(folder):
@@ -110,10 +99,10 @@ def pytest_configure(config):
     Path(cache).mkdir(exist_ok=True)
     _quick_compiler(Path(cache))
     with ThreadPoolExecutor() as beside:
-        headers = beside.submit(_precompile_intrinsics, Path(cache, "headers"))
+        headers = beside.submit(precompile_intrinsics, Path(cache, "headers"), isa.available())
         # Replay the library once, before the workers start.
         discharge([Obligation("theorem", "", statement) for statement in catalogue()], Effort())
-        headers.result()
+        os.environ["CPATH"] = headers.result()
 
 
 def pytest_collection_finish():
