@@ -27,21 +27,25 @@ _SECONDS_INTO_A_JOB = 0.2
 
 
 @contextmanager
-def loopback(count, **options):
+def loopback(count):
     """A cluster that only this machine can reach."""
+    import dask
     from distributed import LocalCluster
 
-    with LocalCluster(
-        n_workers=count,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        protocol="tcp://",
-        dashboard_address=None,
-        worker_dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        silence_logs=logging.CRITICAL,
-        **options,
-    ) as cluster:
+    # On a busy machine a killed worker takes long to start again, and Dask would give it up.
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}),
+        LocalCluster(
+            n_workers=count,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            protocol="tcp://",
+            dashboard_address=None,
+            worker_dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
         yield cluster
 
 

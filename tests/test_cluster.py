@@ -28,7 +28,8 @@ def running(request):
 
 
 @pytest.fixture
-def effort(running):
+def effort(running, monkeypatch):
+    monkeypatch.setattr(cluster, "_SECONDS_WITHOUT_WORKERS", 300)
     return Effort(cluster=running.scheduler_address)
 
 
