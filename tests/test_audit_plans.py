@@ -1,7 +1,7 @@
 """The gate relies on a saved plan's ledger and sources, even when its manifest was redone."""
 
 import pytest
-import tampering as edits
+import tamper_plans as edits
 from support import traced
 
 import tokitai_verify as tv

@@ -16,6 +16,7 @@ from tokitai_verify.gate.findings import Finding
 from tokitai_verify.provers import lean, lean_install
 
 BUILD, KERNEL, AXIOMS, RECORD = "lake build", "leanchecker", "axioms", "replay.json"
+MAX_FILES, MAX_BYTES = 10_000, 2**30
 _LAKEFILES = ("lakefile.toml", "lakefile.lean")
 _LEANS_OWN = ("Init", "Std", "Lean", "Lake")
 _SHOWN = 10
@@ -36,6 +37,10 @@ def _project_files(library: Path) -> list[Path]:
     for folder, folders, names in os.walk(library, followlinks=True):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         found += [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
+        if len(found) > MAX_FILES:
+            raise InputError(f"{library.name} has over {MAX_FILES} files")
+    if sum(file.stat().st_size for file in found) > MAX_BYTES:
+        raise InputError(f"{library.name} has over {MAX_BYTES} bytes, and all would be copied")
     return [file for file in found if file != library / "lean-toolchain"]
 
 
@@ -162,8 +167,8 @@ def audit_library(check: str, library: Path, *, ours: bool) -> list[Finding]:
     except InputError as error:
         first, others = _judged(check, BUILD, [str(error)]), []
     except OSError as error:
-        name = Path(error.filename or library).name
-        first, others = _judged(check, BUILD, [f"cannot read {name}: {error.strerror}"]), []
+        name, why = Path(error.filename or library).name, error.strerror or "it is no plain file"
+        first, others = _judged(check, BUILD, [f"cannot read {name}: {why}"]), []
     except UnprovedError as error:
         first, others = Finding(check, BUILD, "unknown", str(error)), []
     return [replace(first, seconds=round(time.perf_counter() - start, 2)), *others]
