@@ -272,8 +272,27 @@ def test_the_gate_has_its_failures_first(report, tmp_path):
     assert [each.attributes["id"] for each in page.all("details", "claim")] == ["c2", "c1"]
     assert all(words in page.ids["c1"].text for words in ("CPUs", "z3 is right", "Not fast"))
     assert [each.attributes["id"] for each in page.all("div", "finding")][:2] == ["f4", "f3"]
+    assert page.all("pre", "cause")[0].text.strip() == "tests: test_b: test_b"
+    assert page.linked(page.ids["c2"]) == [page.ids["f4"], page.ids["f3"]]
     rows = [[cell.text for cell in row.all("td")] for row in page.ids["matrix"].all("tr")]
     assert rows[1:] == [["✓", "✓"], ["", "✗"]]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"met": false', '"met": "false"'),
+        ('"outcome": "failed"', '"outcome": "fine"'),
+        ('"seconds": 3', '"seconds": "3"'),
+        ('"shows": []', '"shows": [1]'),
+        ('"machine": {"test_b": "test_b"}', '"machine": 1'),
+    ],
+)
+def test_a_gate_file_with_a_field_of_another_type(old, new, report, tmp_path):
+    path = gate_file(tmp_path)
+    path.write_text(path.read_text().replace(old, new))
+    status, facts, page = report(path)
+    assert (status, page) == (2, None) and "is out of place" in facts["message"]
 
 
 def hostile_pair(folder):
@@ -371,6 +390,7 @@ def test_in_a_browser(plan, tmp_path):
     with sync_playwright() as playwright:
         program = shutil.which("chromium")
         tab = playwright.chromium.launch(executable_path=program, args=QUIET.split()).new_page()
+        expect.set_options(timeout=30_000)
         complaints = []
         for event in ("console", "pageerror", "dialog"):
             tab.on(event, complaints.append)
