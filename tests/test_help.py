@@ -14,8 +14,12 @@ import pytest
 from support import ROOT
 
 import tokitai_verify as tv
+from tokitai_verify.algebra.domains import NUMERICS
 from tokitai_verify.cli.arguments import EXAMPLES
 from tokitai_verify.cli.main import COMMANDS, main
+from tokitai_verify.experts.model import PRESETS
+from tokitai_verify.modes import MODES
+from tokitai_verify.plan import TARGETS
 
 COMMAND = Path(sys.executable).with_name("tokitai-prove")
 ALL_HELP = """
@@ -80,3 +84,30 @@ def test_examples(command, tmp_path, monkeypatch, own_cache):
             subprocess.run([COMMAND, *words], check=True)
         else:
             assert main(words) == (int(stated[1]) if stated else 0), line
+
+
+def offered(line, monkeypatch, capsys):
+    """As bash asks. Where nothing is offered, it completes a file."""
+    monkeypatch.setenv("_TOKITAI_PROVE_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", f"tokitai-prove {line}")
+    monkeypatch.setenv("COMP_CWORD", str(len(line.split(" "))))
+    with pytest.raises(SystemExit):
+        main([])
+    return capsys.readouterr().out.split()
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("eq", ["equiv"]),
+        ("check --num", ["--numerics"]),
+        ("check ", []),
+        ("check m --plan ", []),
+        ("check --target ", TARGETS),
+        ("check --mode ", MODES),
+        ("check --numerics ", NUMERICS),
+        ("train --preset ", PRESETS),
+    ],
+)
+def test_completion(line, words, monkeypatch, capsys):
+    assert sorted(offered(line, monkeypatch, capsys)) == sorted(words)

@@ -12,9 +12,11 @@ _public, _, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__ and name.isidentifier() and util.find_spec(f"{__name__}.{name}"):
+    if name in __all__:
+        return globals().setdefault(name, _public(name))
+    if name.isidentifier() and util.find_spec(f"{__name__}.{name}"):
         return import_module(f"{__name__}.{name}")
-    return globals().setdefault(name, _public(name))
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

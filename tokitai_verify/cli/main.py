@@ -54,9 +54,13 @@ COMMANDS: tuple[Command, ...] = (
 )
 
 # Typer loads pydantic, which takes longer than all the rest, for any value that is not a bool.
-_UNASKED = {"default_map": dict.fromkeys(("help", "install_completion", "show_completion"), False)}
+_UNASKED = dict.fromkeys(("help", "install_completion", "show_completion"), False)
 
-app = typer.Typer(pretty_exceptions_enable=False, rich_markup_mode=None, context_settings=_UNASKED)
+app = typer.Typer(
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"default_map": _UNASKED, "help_option_names": ["--help", "-h"]},
+)
 for _command in COMMANDS:
     app.command(epilog=str(EXAMPLES[_command]))(_command)
 
@@ -81,6 +85,8 @@ def _top(
     """Prove tensor programs, and run what was proved.
 
     Exit status: 0 proved, 1 refuted, 2 bad input, 3 unknown or no prover, 4 internal error.
+
+    Each command's --help ends with examples. The manual begins at docs/start.md.
     """
 
 
@@ -93,5 +99,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         # Typer does not export the base class of its usage errors.
         if describe := getattr(error, "format_message", None):
-            error = InputError(f"{describe()} (see tokitai-prove --help)")
+            command = getattr(getattr(error, "ctx", None), "command_path", "tokitai-prove")
+            error = InputError(f"{describe()} (see {command} --help)")
         return refuse(error, "--json" in given)

@@ -21,6 +21,7 @@ from tokitai_verify.storage import PACKAGE
 
 TRACING: ContextVar[Builder | None] = ContextVar("tracing", default=None)
 """The program that is being traced, for the functions that take no tensor."""
+_NOT_NUMPY = "NumPy's functions take no traced value; use Tokitai's, such as tv.exp for np.exp"
 
 
 @dataclass(frozen=True)
@@ -123,9 +124,12 @@ def model_from(
     outer = TRACING.set(builder)
     try:
         result = body(inputs)
-    except InputError as error:
+    except (InputError, TypeError) as error:
+        if isinstance(error, TypeError) and "__array_ufunc__" not in str(error):
+            raise
+        problem = _NOT_NUMPY if isinstance(error, TypeError) else error
         place = _users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
-        raise InputError(f"{place}: {error}").with_traceback(error.__traceback__) from None
+        raise InputError(f"{place}: {problem}").with_traceback(error.__traceback__) from None
     finally:
         TRACING.reset(outer)
     return builder.finish(labelled(result))
