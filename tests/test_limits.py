@@ -24,7 +24,8 @@ frontend.onnx.model.MAX_FILE frontend.onnx.importer.MAX_STEPS frontend.onnx.impo
 graph.graph.MAX_NODES
 
 room.MAX_TEXT_FILE frontend.numerals.MAX_NUMERAL frontend.matrix_market.MAX_ENTRIES
-planfile.MAX_TEXT_BYTES training.tkp1.MAX_RECORDS training.paths._DEEPEST experts.data.MAX_CLASSES
+planfile.MAX_TEXT_BYTES gate.tables.MAX_BYTES rulebook.exporting.MAX_LIST_BYTES
+training.tkp1.MAX_RECORDS training.paths._DEEPEST experts.data.MAX_CLASSES
 
 algebra.exact.MAX_BITS algebra.exact.MAX_FIELD_BITS algebra.exact.MAX_DEGREE
 algebra.exact.MAX_PADIC_BITS
