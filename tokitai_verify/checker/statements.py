@@ -1,7 +1,7 @@
 """Lean statements, generated from the objects that the compiler executes.
 
-Apart from the model of rounding, they use core Lean alone, so nothing that `proofs/` defines can
-change what they say.
+Apart from the model of rounding, they name core Lean alone. An instance or a notation in `proofs/`
+could still change what they say, so the gate holds each theorem to a digest.
 """
 
 from collections.abc import Sequence
