@@ -6,7 +6,7 @@ BIN := .venv/bin
 MEASUREMENTS := $(shell sed -n 's/^\[measurements\.\(.*\)\]/\1/p' obligations/measurements.toml)
 SHORT := $(filter-out gpu mutation,$(MEASUREMENTS))
 
-.PHONY: test demo lint measure benchmark gpu mutation thorough kernels figures record $(SHORT)
+.PHONY: test demo lint gate measure benchmark gpu mutation thorough kernels figures record $(SHORT)
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --maxprocesses 8
@@ -19,6 +19,9 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gate: .venv/dev
+	$(BIN)/tokitai-prove gate
 
 # It installs what they need, measures and stamps them, and writes their figures into the docs.
 measure: .venv/dev

@@ -23,6 +23,7 @@ import tokitai_verify as tv
 from tokitai_verify import eager
 from tokitai_verify.checker.obligation import Obligation
 from tokitai_verify.checker.statements import catalogue, modules_of
+from tokitai_verify.gate import commands
 from tokitai_verify.kernel.devices import DEVICES
 from tokitai_verify.provers import lean, lean_install, solver, workers
 from tokitai_verify.provers.discharge import Effort, discharge
@@ -87,7 +88,9 @@ def pytest_configure(config):
     if not config.getoption("hardware"):
         os.environ["PATH"] = f"{os.environ['PATH']}{os.pathsep}{lean_install.ensure().parent}"
         os.environ["TOKITAI_REQUIRE_LEAN"] = "1"
-    if not (cache := config.getoption("reuse")):
+    # The gate's own cache starts empty too, and so Lean's library is replayed once for both.
+    gates = os.environ["TOKITAI_CACHE"] if commands.FOLDER in os.environ else None
+    if not (cache := config.getoption("reuse") or gates):
         cache = tempfile.mkdtemp(prefix="tokitai-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache))
     os.environ["TOKITAI_CACHE"] = cache
