@@ -124,8 +124,8 @@ def completed(
         _greet(dask, address)
         client = dask.Client(address, timeout=_SECONDS_TO_CONNECT)
     except Exception as error:  # whatever else listens there may say anything
-        cause = error.__cause__ or error
-        raise UnprovedError(f"no Dask scheduler answers at {address}: {cause!r}") from None
+        cause = str(error.__cause__ or error) or "what listens there does not greet as one"
+        raise UnprovedError(f"no Dask scheduler answers at {address}: {cause}") from None
     with closing(client):
         try:
             wanted = wanted | ({"Lean": lean.NAME} if with_lean else {})
