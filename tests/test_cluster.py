@@ -34,7 +34,7 @@ def effort(running, monkeypatch):
 
 
 def command(*words):
-    line = [sys.executable, "-c", "from tokitai_verify.cli.main import main; main()"]
+    line = [sys.executable, "-c", "from tokitai_verify.cli.main import main; exit(main())"]
     done = subprocess.run([*line, *map(str, words), "--json"], capture_output=True, cwd=ROOT)
     return done.returncode, json.loads(done.stdout)
 
