@@ -129,7 +129,7 @@ def test_the_commands_take_a_cluster(effort, tmp_path, monkeypatch):
         status, facts = command("check", pair("before"), *given)
         assert status == 0 and any("cluster" in each for each in facts["trusted"])
         assert command("equiv", pair("before"), pair("wrong"), *given)[0] == 1
-        assert command("kernel", "examples/gemm/race.py", *given)[0] == 1
+        assert command("kernel", "examples/gemm/steps.py:naive", *given)[0] == 0
     status, facts = command("rule", "examples/rules.py", *given)
     assert status == 1 and [each["verdict"] for each in facts["rules"]] == ["proved", "refuted"]
 
