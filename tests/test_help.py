@@ -5,7 +5,6 @@ import pickle
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -63,7 +62,7 @@ def _serve_until_interrupted(words):
         try:
             assert server.stdout.readline().startswith("serving at http://127.0.0.1:")
         finally:
-            server.send_signal(signal.SIGINT)
+            server.terminate()  # a job in the background ignores Ctrl-C
 
 
 @pytest.mark.parametrize(

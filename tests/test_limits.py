@@ -79,6 +79,11 @@ PAST = {
     "expression": ("check m.py", reduction(200), "nested 150 deep"),
     "planner": ("check m.py", reduction(1000), "nested 150 deep"),
     "recursion": ("check m.py", "f = lambda: f()\nf()", "m.py:1: calls are nested past Python's"),
+    "endless rule": (
+        "rule m.py",
+        PYTHON + "@tv.rule\ndef r(x):\n    while True: x = -x",
+        "m.py:4: a rule may have 1000 ops",
+    ),
     "digits": ("det m.mtx --domain ZZ", MARKET + "7" * 10**6, "limit of 131072 characters"),
     "almost a number": ("det m.csv --domain ZZ", "7" * 10**5 + "x", "is not a number"),
     "modulus": ("det m.csv --domain Zmod(2^99999999999)", "1", "limit of 65536 bits"),

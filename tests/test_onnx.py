@@ -7,7 +7,7 @@ from support import DIGITS
 
 import tokitai_verify as tv
 from tokitai_verify.algebra.arrays import array_digest
-from tokitai_verify.frontend import tensor
+from tokitai_verify.frontend import builder
 from tokitai_verify.frontend.array_files import write_outputs
 from tokitai_verify.frontend.onnx.importer import Importer
 from tokitai_verify.frontend.programs import model_of
@@ -153,7 +153,7 @@ def test_many_open_sizes_in_a_deep_graph_take_two_passes(monkeypatch):
     model.graph.initializer.append(numpy_helper.from_array(np.arange(2, dtype="f4"), "w"))
     passes, hashed, run = [], [], Importer.run
     monkeypatch.setattr(Importer, "run", lambda *args: passes.append(1) or run(*args))
-    monkeypatch.setattr(tensor, "array_digest", lambda x: hashed.append(x) or array_digest(x))
+    monkeypatch.setattr(builder, "array_digest", lambda x: hashed.append(x) or array_digest(x))
     imported = model_of(model)
     assert (len(passes), len(hashed), imported.graph.sizes) == (2, 1, ())
     assert not any(weight.flags.owndata for weight in imported.constants.values())

@@ -20,6 +20,7 @@ from tokitai_verify.frontend.tensor import Tensor
 from tokitai_verify.frontend.tracer import TRACING, last_line
 from tokitai_verify.graph.graph import Graph, Model, Node
 from tokitai_verify.graph.indexing import Bind
+from tokitai_verify.graph.op import Op
 from tokitai_verify.graph.staged import Require
 from tokitai_verify.rulebook.language import Axis, Parameter, Permutation, Rule
 
@@ -47,6 +48,11 @@ class Sides(Builder):
         self.tests: list[str] = []
         """Values in `bool_`, all of whose elements are assumed true."""
 
+    def add(self, op: Op, *args: Tensor) -> Tensor:
+        if len(self.draft.nodes) >= MAX_OPS:
+            raise Fault(f"a rule may have {MAX_OPS} ops")
+        return super().add(op, *args)
+
     def run(self, rule: Rule, arguments: Mapping[str, Any]) -> bool:
         """Whether these arguments may meet the side conditions."""
         outer = TRACING.set(self)
@@ -69,8 +75,6 @@ class Sides(Builder):
             right = left._lift(right).broadcast_to(left.shape)
         if not isinstance(right, Tensor) or right._builder is not self:
             raise Fault(f"{rule._span}: the right side is a tensor or a number, not {right!r}")
-        if len(self.draft.nodes) > MAX_OPS:
-            raise Fault(f"{rule._span}: a rule may have {MAX_OPS} ops")
         self.left, self.right = left._packed()._name, right._packed()._name
         self.check_stand_ins(self.draft.live([self.left, self.right, *self.tests]))
         for node in self.draft.nodes.values():
