@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 from contextlib import nullcontext
 from pathlib import Path
 from xml.etree import ElementTree
@@ -109,6 +110,8 @@ def test_it_takes_nothing_from_the_cache(project, prove):
         ('kernels = ["model.py"]\nmust_fail = true\ncauses.gone = "x"', "no case of this check"),
         ('programs = ["workflow.yml"]\nmust_fail = true', "it must be refuted, but is not"),
         ('run = ["sh", "-c", "echo the cause; exit 3"]', "exit status 3: the cause"),
+        ('kernels = ["model.py"]\nexcept = ["in_nines"]', "except names in_nines"),
+        pytest.param(f'rules = ["{"long" * 99}"]', "no file matches", id="long"),
         ('run = ["true; true"]', "cannot run true; true"),
         (
             'equiv = [["model.py:model", "model.py:too_optimised"]]\nmust_fail = true\n'
@@ -233,6 +236,73 @@ def test_claims_trust_no_flag_and_no_run_on_other_files(project, prove):
     assert prove("claims")[0] == 1
 
 
+@pytest.mark.parametrize("change", ["declaration", "hidden", "linked", "beside the reports"])
+def test_claims_see_what_lies_off_the_tree(change, project, prove):
+    for folder in (".hidden", "../elsewhere", "out"):
+        (project / folder).mkdir()
+        (project / folder / "file").write_text("one")
+    (project / "link").symlink_to("../elsewhere")
+    (project / "link/loop").symlink_to(project)
+    toml = PASSES + MEASURED.partition("[claims")[0].replace("rules.py", ".hidden")
+    (file := project / ".claims.toml").write_text(
+        f'{HEAD}{toml}[claims.it]\ntext = "one"\nchecks = "fine"'
+    )
+    where = ("--project", str(file), "--out", "out")
+    assert prove("gate", *where)[1]["date"] == prove("claims", *where)[1]["gate_date"]
+    files = {"hidden": ".hidden/file", "linked": "link/file", "beside the reports": "out/file"}
+    edit(project / files.get(change, file), "one", "two")
+    assert prove("claims", *where)[1]["gate_date"] is None
+
+
+def test_each_file_gets_the_modules_beside_it(project, prove, warm):
+    for folder, factor in (("old", 2), ("new", 3)):
+        (project / folder).mkdir()
+        (project / folder / "gated_layers.py").write_text(f"FACTOR = {factor}")
+        (project / folder / "net.py").write_text(
+            "import tokitai_verify as tv\nfrom gated_layers import FACTOR\n"
+            "net = tv.program(lambda x: x * FACTOR, x=tv.f32[4])"
+        )
+    toml = '[checks.it]\nequiv = [["old/net.py", "new/net.py"]]\nmust_fail = true'
+    assert prove("gate", toml=toml)[0] == 0
+
+
+def test_a_test_that_never_ran_is_missed(project, prove):
+    (project / "test_it.py").write_text(
+        "import os, pytest\ndef test_a(): pass\ndef test_slow(): pass\n"
+        "@pytest.mark.xfail\ndef test_excused(): pass\n"
+        "def test_b(): os._exit(0)\ndef test_c(): assert False\n"
+    )
+    toml = 'pytest = ["--disable-plugin-autoload", "-k", "not slow"]\n[checks.it]\ntests = "."'
+    status, facts = prove("gate", toml=toml)
+    outcomes = {x["name"].partition("::test_")[2]: x["outcome"] for x in facts["findings"]}
+    assert (status, outcomes) == (
+        1,
+        {"a": "passed", "b": "failed", "c": "failed", "excused": "skipped", "slow": "skipped"},
+    )
+
+
+def test_a_stamp_holds_in_a_windows_checkout_elsewhere(project, prove):
+    (project / "times.txt").write_text('{"rows": [{"ratio": 2}]}\n')
+    (project / "__pycache__").mkdir()
+    assert prove("measure", "race", toml=MEASURED.replace("rules.py", "**"))[0] == 0
+    other = shutil.copytree(project, project.parent / "other")
+    for file in other.glob("*.*"):
+        file.write_text(file.read_text(), newline="\r\n")
+    (other / "__pycache__/model.pyc").touch()
+    assert prove("claims", "--project", str(other))[0] == 0
+
+
+def test_an_interrupt_ends_the_commands(project, prove):
+    script = f"sleep 0.1; kill -INT {os.getpid()}; sleep 5; touch late"
+    Path("claims.toml").write_text(f'{HEAD}[checks.it]\nrun = ["sh", "-c", "{script}"]')
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert main(["gate"]) == 130
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert not Path("late").exists() and not Path(".gate/gate.json").exists()
+
+
 def test_a_partial_run_establishes_no_claim_that_needs_more(project, prove):
     toml = f'{PASSES}[checks.bad]\nrun = ["false"]\n[checks.long]\nrun = ["false"]\nfull = true\n'
     toml += '[claims.it]\ntext = ""\nchecks = ["fine", "bad"]'
@@ -268,6 +338,8 @@ def test_a_users_text_stays_text(project, prove):
         ('[claims.a]\ntext = ""\nfigures = [{measurement = "m", at = "x"}]', "least or most"),
         (PASSES + 'full = true\n[claims.a]\ntext = ""\nchecks = "fine"', "only with --full"),
         ('[measurements.m]\nfile = "m.json"\nrun = "true"', "could never be stale"),
+        (f'root = "{"long" * 99}"', "there is no folder"),
+        ('[checks.a]\nrules = "r"\nmust_fail = true\ncauses.r = ""', "any refutation would do"),
         ('include = "gone.toml"', "cannot read"),
     ],
     ids=lambda value: value[:30],

@@ -3,10 +3,8 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 from tokitai_verify.compiling import built, proved
 from tokitai_verify.equivalence.verdict import decided
@@ -17,10 +15,11 @@ from tokitai_verify.errors import (
     ToolchainError,
     UnprovedError,
 )
-from tokitai_verify.frontend.programs import defined_in, file_and_name
+from tokitai_verify.frontend.programs import file_and_name
 from tokitai_verify.frontend.tracer import Program
 from tokitai_verify.gate.findings import Finding, Outcome
 from tokitai_verify.gate.ledgers import audit_plan
+from tokitai_verify.gate.loading import held_by, program_at
 from tokitai_verify.gate.project import Check, Project
 from tokitai_verify.handwritten.language import Handwritten
 from tokitai_verify.ledger import DISCHARGING, Entry
@@ -47,16 +46,6 @@ class Case:
         return " and ".join(self.subjects) + f" ({', '.join(map(str, ways))})" * bool(ways)
 
 
-@cache
-def _defined(path: Path, stamp: int) -> dict[str, Any]:
-    return defined_in(path)
-
-
-def _held_by(path: Path, kind: str) -> dict[str, Any]:
-    found = _defined(path, path.stat().st_mtime_ns).items()
-    return {name: value for name, value in found if isinstance(value, _CLASSES[kind])}
-
-
 def is_named(subject: str, name: str) -> bool:
     """A case goes by its whole name, its file, or what follows `file.py:`."""
     return name in (subject, *subject.rpartition(".py:")[2:], subject.rpartition(":")[0])
@@ -64,12 +53,12 @@ def is_named(subject: str, name: str) -> bool:
 
 def files_of(project: Project, check: Check) -> Iterator[str]:
     """Each may end in `:name`."""
-    left_out = {file for pattern in check.left_out for file in project.matches(pattern)}
+    left_out = {Path(file) for pattern in check.left_out for file in project.matches(pattern)}
     for item in check.items:
         stem, mark, name = item.rpartition(".py:")
         if not (files := project.matches(f"{stem}.py" if mark else item)):
             raise InputError(f"no file matches {item}")
-        yield from (file + f":{name}" * bool(mark) for file in files if file not in left_out)
+        yield from (x + f":{name}" * bool(mark) for x in files if Path(x) not in left_out)
 
 
 def _subjects(project: Project, check: Check) -> Iterator[str]:
@@ -80,15 +69,18 @@ def _subjects(project: Project, check: Check) -> Iterator[str]:
             continue
         if path.suffix.lower() != ".py":
             raise InputError(f"{file} is not a Python file, so it holds no kernels")
-        if not (held := _held_by(path, check.kind)) or (name and name not in held):
+        if not (held := held_by(path, _CLASSES[check.kind])) or (name and name not in held):
             raise InputError(
                 f"{file} is not there: the file's {check.kind} are {[*held] or 'none'}"
             )
         yield from [file] if name else (f"{file}:{each}" for each in held)
 
 
-def kept(check: Check, subjects: Sequence[str]) -> list[str]:
-    """Without those that it excepts. A cause that speaks of no case would check nothing."""
+def kept(project: Project, check: Check, subjects: Sequence[str]) -> list[str]:
+    """Without those that it excepts. An exception or a cause that names no case is a slip."""
+    for name in (n for n in check.left_out if not project.matches(n)):
+        if not any(is_named(each, name) for each in subjects):
+            raise InputError(f"except names {name}, which is no file, and no case of this check")
     found = [each for each in subjects if not any(is_named(each, x) for x in check.left_out)]
     for name in (n for n in check.causes if not any(is_named(each, n) for each in found)):
         raise InputError(f"causes names {name}, which is no case of this check")
@@ -98,10 +90,10 @@ def kept(check: Check, subjects: Sequence[str]) -> list[str]:
 def cases_of(project: Project, check: Check) -> list[Case]:
     groups: list[tuple[str, ...]]
     if check.kind == "equiv":
-        kept(check, check.items[1::2])
+        kept(project, check, check.items[1::2])
         groups = [*zip(check.items[::2], check.items[1::2], strict=True)]
     else:
-        groups = [(each,) for each in kept(check, [*_subjects(project, check)])]
+        groups = [(each,) for each in kept(project, check, [*_subjects(project, check)])]
     ways = product(groups, check.targets or [None], check.numerics)
     return [Case(check, project.root, *way) for way in ways]
 
@@ -159,7 +151,7 @@ def _compiled(case: Case, effort: Effort) -> tuple[str, set[str]]:
     runs = check.cross_check and not check.must_fail
     mode = "research" if runs else "fast"
     options = Options(case.target or "cpu", case.numerics, mode=mode, effort=effort)
-    program = _held_by(path, check.kind)[name] if name else path
+    program = held_by(path, _CLASSES[check.kind])[name] if name else path
     plan = proved(program, options, keep_target=case.target is None)
     if not (ledger := plan.ledger).entries:
         raise UnprovedError(f"it proves {ledger.claim}")
@@ -169,7 +161,7 @@ def _compiled(case: Case, effort: Effort) -> tuple[str, set[str]]:
 
 
 def _compared(case: Case, effort: Effort) -> tuple[str, set[str]]:
-    a, b = (case.root / each for each in case.subjects)
+    a, b = (program_at(case.root / each) for each in case.subjects)
     found = decided(a, b, case.numerics, case.check.ranges, effort)
     if not found:
         raise (RefutedError if found.counterexample else UnprovedError)(str(found))

@@ -1,9 +1,9 @@
 """Measurements, and the stamps that tie each to the code that was measured."""
 
 import json
+import os
 import re
 import time
-from collections.abc import Iterator
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -15,7 +15,8 @@ from tokitai_verify.errors import InputError, RefutedError, TokitaiError, Toolch
 from tokitai_verify.frontend.programs import model_of
 from tokitai_verify.gate.commands import run_command
 from tokitai_verify.gate.findings import Finding
-from tokitai_verify.gate.machine import checksum, files_under, machine, now
+from tokitai_verify.gate.loading import program_at
+from tokitai_verify.gate.machine import files_named, machine, now, text_checksum
 from tokitai_verify.gate.project import MEASUREMENTS, Measurement, Project
 from tokitai_verify.kernel.devices import DEVICES
 from tokitai_verify.producers.choices import DEFAULT
@@ -30,7 +31,7 @@ _NAMED = 3
 
 
 def stamp_of(project: Project, measurement: Measurement) -> Path:
-    return (project.root / measurement.file).with_suffix(".stamp.json")
+    return project.root / measurement.stamp
 
 
 def read_json(path: Path) -> Any:
@@ -50,7 +51,7 @@ class Fingerprints:
 
     def _print(self, program: str, target: str, vectors: str) -> str:
         """The source that it would run as, and the sizes at which each kernel is chosen."""
-        graph, device = model_of(self.project.root / program).graph, DEVICES.get(target)
+        graph, device = model_of(program_at(self.project.root / program)).graph, DEVICES.get(target)
         proposal = propose(graph, "real", None if device else isa.ISAS[vectors], DEFAULT, device)
         derivation = derive(graph, proposal, "real")
         kernels = [each for each in derivation.kernels if bool(each.device) == bool(device)]
@@ -58,16 +59,17 @@ class Fingerprints:
         choices = (text(each.when) for own in derivation.variants.values() for each in own)
         return digest(source.text, *choices)[:16]
 
-    def _files(self, pattern: str) -> Iterator[Path]:
-        if not (names := self.project.matches(pattern)):
+    def _files(self, measurement: Measurement, pattern: str) -> list[Path]:
+        """A folder may hold the result and its stamp, which do not depend on themselves."""
+        own = [self.project.root / name for name in (measurement.file, measurement.stamp)]
+        if not (files := [x for x in files_named(self.project, pattern) if x not in own]):
             raise InputError(f"no file matches {pattern}")
-        for path in (self.project.root / name for name in names):
-            yield from files_under(path) if path.is_dir() else [path]
+        return files
 
     def of(self, measurement: Measurement, vectors: str) -> dict[str, str]:
         found = {"its command": digest(*measurement.run)[:16]}
         for pattern in measurement.files:
-            found[pattern] = digest(*map(checksum, self._files(pattern)))[:16]
+            found[pattern] = digest(*map(text_checksum, self._files(measurement, pattern)))[:16]
         for program in measurement.programs:
             for target in measurement.targets:
                 found[f"the {target} source of {program}"] = self._printed(program, target, vectors)
@@ -75,7 +77,7 @@ class Fingerprints:
 
 
 def _written(path: Path) -> int | None:
-    return path.stat().st_mtime_ns if path.exists() else None
+    return path.stat().st_mtime_ns if os.access(path, os.F_OK) else None
 
 
 def measure(project: Project, measurement: Measurement) -> dict[str, Any]:
@@ -94,7 +96,7 @@ def measure(project: Project, measurement: Measurement) -> dict[str, Any]:
     read_json(result)
     stamp = {
         "format": FORMAT,
-        "sha256": checksum(result),
+        "sha256": text_checksum(result),
         "date": now(),
         "seconds": round(time.perf_counter() - start),
         "machine": machine(),
@@ -108,9 +110,9 @@ def measure(project: Project, measurement: Measurement) -> dict[str, Any]:
 def _provenance(measurement: Measurement, fingerprints: Fingerprints) -> str:
     """When and where it was measured. It raises if that is not of the code as it is."""
     project, file = fingerprints.project, measurement.file
-    if not (project.root / file).exists():
+    if not os.access(project.root / file, os.F_OK):
         raise InputError(f"not measured: there is no {file}")
-    if not (path := stamp_of(project, measurement)).exists():
+    if not os.access(path := stamp_of(project, measurement), os.F_OK):
         raise InputError(f"not stamped: nothing ties {file} to the code")
     stamp = read_json(path)
     try:
@@ -120,7 +122,7 @@ def _provenance(measurement: Measurement, fingerprints: Fingerprints) -> str:
         said, own = f"{stamp['date'][:10]}, {stamp['machine']['processor']}", stamp["sha256"]
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"{path.name} is not a stamp: {error!r}") from error
-    if own != checksum(project.root / file):
+    if own != text_checksum(project.root / file):
         raise InputError(f"edited: {file} is not what was measured")
     current = fingerprints.of(measurement, vectors)
     if changed := [name for name in current | then if current.get(name) != then.get(name)]:

@@ -1,6 +1,7 @@
 """A project's `claims.toml`: what it checks, what it has measured, and what it claims."""
 
 import glob
+import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -67,6 +68,10 @@ class Measurement:
     needs: tuple[str, ...]
     """The packages that its command imports, as pip names them."""
 
+    @property
+    def stamp(self) -> str:
+        return f"{self.file.removesuffix('.json')}.stamp.json"
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -104,7 +109,7 @@ class Project:
 
     def matches(self, pattern: str) -> list[str]:
         """The paths that it names, from the root. It may be a path with brackets in it."""
-        if (self.root / pattern).exists():
+        if os.path.exists(self.root / pattern):  # noqa: PTH110 (it never raises)
             return [pattern]
         return sorted(glob.glob(pattern, root_dir=self.root, recursive=True))  # noqa: PTH207
 
@@ -131,6 +136,8 @@ def _check(name: str, table: Table) -> Check:
     must_fail, causes = table.get("must_fail", bool, False), table.texts_by_name("causes")
     if causes and not must_fail:
         raise table.error("causes needs must_fail = true")
+    for case in (case for case, words in causes.items() if not words.strip()):
+        raise table.error(f"causes.{case} is empty, so any refutation would do")
     return Check(
         name,
         kind,
@@ -204,7 +211,7 @@ def _gathered(
 
 
 def find_project(given: Path | None) -> Path:
-    if given and not given.is_dir():
+    if given and not os.path.isdir(given):  # noqa: PTH112 (it never raises)
         return given
     for path in ((given or Path()) / name for name in USUAL_PLACES):
         if path.exists():
@@ -218,9 +225,8 @@ def load_project(path: Path) -> Project:
     top = read_table(path)
     if (version := top.get("format", int)) != FORMAT:
         raise InputError(f"{path} has format {version}; this release reads {FORMAT}")
-    if not (
-        root := (path.parent / top.get("root", str, ".").replace("\0", "?")).resolve()
-    ).is_dir():
+    root = Path(os.path.realpath(path.parent / top.get("root", str, ".").replace("\0", "?")))
+    if not os.path.isdir(root):  # noqa: PTH112
         raise top.error(f"there is no folder {root}")
     files = [top, *(read_table(root / name) for name in top.texts("include"))]
     project = Project(

@@ -27,7 +27,7 @@ def _name(file: str, rule: str) -> str:
 def check_rules(project: Project, check: Check, effort: Effort) -> list[Finding]:
     files = [*dict.fromkeys(files_of(project, check))]
     held = {file: [_name(file, r.name) for r in rules_in(project.root / file)] for file in files}
-    wanted = set(kept(check, [name for names in held.values() for name in names]))
+    wanted = set(kept(project, check, [name for names in held.values() for name in names]))
     asked: list[str] = []
     for file, names in held.items():
         asked += [file] if wanted >= {*names} else [name for name in names if name in wanted]

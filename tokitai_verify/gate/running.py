@@ -8,9 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from threading import Event
 
 from tokitai_verify.checker.obligation import Obligation
-from tokitai_verify.errors import InputError, TokitaiError
+from tokitai_verify.errors import InputError
 from tokitai_verify.gate import cases
 from tokitai_verify.gate.claims import checks_under, standing
 from tokitai_verify.gate.commands import check_command, run_tests
@@ -27,7 +28,7 @@ from tokitai_verify.gate.project import (
     Project,
 )
 from tokitai_verify.gate.rules import check_rules
-from tokitai_verify.gate.writing import JSON
+from tokitai_verify.gate.writing import FILES, JSON
 from tokitai_verify.provers import lean_install, second_opinion
 from tokitai_verify.provers.discharge import Effort
 from tokitai_verify.provers.pool import empty_cache, spread
@@ -45,7 +46,7 @@ def _guarded(project: Project, check: str, work: Callable[[], list[Finding]]) ->
     """A check that cannot be made has not passed, and the others go on."""
     try:
         return work()
-    except TokitaiError as error:
+    except Exception as error:
         cause = cases.cause_of(error, project.root)
         return [Finding(check, "the check itself", cases.outcome_of(error), cause)]
 
@@ -56,11 +57,11 @@ def _proofs(project: Project, check: Check) -> list[Finding]:
     return [each for folder in folders for each in audit(folder)]
 
 
-def _tests(project: Project, checks: Sequence[Check], cited: bool) -> list[Finding]:
+def _tests(project: Project, checks: Sequence[Check], cited: bool, stop: Event) -> list[Finding]:
     wanted = {check.name: check.items for check in checks if check.kind == "tests"}
     if cited:
         wanted[CITED_TESTS] = tuple(name for c in project.claims.values() for name in c.tests)
-    return run_tests(wanted, project.root, project.pytest) if wanted else []
+    return run_tests(wanted, project.root, project.pytest, stop) if wanted else []
 
 
 def _cases(project: Project, checks: Sequence[Check], effort: Effort) -> list[Finding]:
@@ -104,14 +105,17 @@ def _findings(project: Project, names: Sequence[str], effort: Effort) -> Iterato
     if checks or CITED_TESTS in names:
         lean_install.ensure()  # into the user's cache, and not into the one that is thrown away
     heard: dict[str, Obligation] = {}
+    stop = Event()
     asking = replace(effort, transcript=heard if SECOND_OPINION in names else None)
     # Lean, pytest and commands are other processes. They fill the gaps that the pool leaves.
     with empty_cache(), ThreadPoolExecutor(2) as beside:
-        others = [beside.submit(_tests, project, checks, CITED_TESTS in names)]
+        others = [beside.submit(_tests, project, checks, CITED_TESTS in names, stop)]
         for check in of("proofs"):
             work = partial(_proofs, project, check)
             others.append(beside.submit(_guarded, project, check.name, work))
-        others += (beside.submit(check_command, c.name, c.items, project.root) for c in of("run"))
+        others += (
+            beside.submit(check_command, c.name, c.items, project.root, stop) for c in of("run")
+        )
         try:
             for check in of("rules"):
                 yield from _guarded(
@@ -121,6 +125,7 @@ def _findings(project: Project, names: Sequence[str], effort: Effort) -> Iterato
             effort.progress("waiting for tests, Lean and commands", 0, 0)
             yield from (each for other in others for each in other.result())
         finally:
+            stop.set()
             beside.shutdown(cancel_futures=True)
         if heard:
             work = partial(_second_opinion, heard.values(), effort)
@@ -155,7 +160,7 @@ def run_gate(
     names = [name for name in names if name in (only or names) and name not in waiting]
     if full:
         second_opinion.name()  # without cvc5 it stops here, and not after all the rest
-    tree = tree_digest(project.root, out)
+    tree = tree_digest(project, [out / name for name in FILES])
     found = _by_check(project, names + [SECOND_OPINION] * full, effort)
     found |= {
         n: [Finding(n, "the check itself", "skipped", "it runs with --full")] for n in waiting
@@ -174,14 +179,18 @@ def evidence_for(
     project: Project, claims: Sequence[Claim], out: Path, effort: Effort
 ) -> tuple[Findings, str | None]:
     """What the gate last found, and when, if no file has changed since. The rest is found now."""
+    needed = {name for claim in claims for name in checks_under(project, claim)}
     found: Findings = {}
     date = None
     with suppress(InputError):
-        if (report := read_report(out / JSON)).tree == tree_digest(project.root, out):
-            date = report.date
-            for finding in report.findings:
+        report = read_report(out / JSON)
+        tree = tree_digest(project, [out / name for name in FILES])
+        if (report.tree, report.machine) == (tree, machine()):
+            # A prover that gave no answer is asked again.
+            served = needed - {each.check for each in report.findings if each.outcome == "unknown"}
+            for finding in (each for each in report.findings if each.check in served):
                 found.setdefault(finding.check, []).append(finding)
-    needed = {name for claim in claims for name in checks_under(project, claim)}
+            date = report.date if found else None
     missing = [name for name in check_names(project) if name in needed and name not in found]
     found |= _by_check(project, missing, effort) if missing else {}
     return {MEASUREMENTS: []} | found, date

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 from tokitai_verify.gate.findings import Finding, GateReport, Outcome, Standing
 from tokitai_verify.storage import write_files
 
-JSON = "gate.json"
+JSON, MARKDOWN, JUNIT = FILES = ("gate.json", "gate.md", "gate.xml")
 _OUTCOMES = get_args(Outcome)
 _WORDS = {"proved": "passed", "refuted": "FAILED", "unknown": "UNDECIDED"}
 _TAGS = {"failed": "failure", "unknown": "error", "skipped": "skipped"}
@@ -158,4 +158,4 @@ def junit(report: GateReport) -> str:
 
 def write_report(report: GateReport, folder: Path) -> None:
     facts = json.dumps(report.facts(), indent=1) + "\n"
-    write_files(folder, {JSON: facts, "gate.md": markdown(report), "gate.xml": junit(report)})
+    write_files(folder, {JSON: facts, MARKDOWN: markdown(report), JUNIT: junit(report)})
