@@ -16,7 +16,8 @@ _items: list[Any] = []
 def _record(name: str, outcome: str, report: Any) -> None:
     crash = getattr(report.longrepr, "reprcrash", None)
     cause = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
-    row = [name, outcome, crash.message if crash else cause, getattr(report, "duration", 0.0)]
+    said = crash.message if crash else cause if report.longrepr else ""
+    row = [name, outcome, said, getattr(report, "duration", 0.0)]
     with (_folder / OUTCOMES).open("a") as file:
         print(json.dumps(row), file=file)
 
