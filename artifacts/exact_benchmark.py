@@ -268,7 +268,7 @@ def sparsity(rounds: int, quick: bool) -> dict[str, Any]:
 
 
 def headline(report: dict[str, Any]) -> dict[str, float]:
-    """A product is set against its fastest peer."""
+    """A product is set against its fastest peer. FFLAS-FFPACK is not there in the quick form."""
     names = {"GF(251)": "gf251", "GF(2^31-1)": "mersenne31", "Zp(5, 20)": "zp"}
     peers = ("python-flint", "FFLAS-FFPACK")
     gains = {name: row["dense"]["ratio"] for name, row in report["sparsity"].items()}
@@ -276,7 +276,11 @@ def headline(report: dict[str, Any]) -> dict[str, float]:
         names[name]: min(row[peer]["ratio"] for peer in peers if peer in row)
         for name, row in report["products"].items()
         if name in names
-    } | {"sparsity_best": max(gains.values()), "sparsity_dense": gains["uniform"]}
+    } | {
+        "peers": sum(peer in report["products"]["GF(251)"] for peer in peers),
+        "sparsity_best": max(gains.values()),
+        "sparsity_dense": gains["uniform"],
+    }
 
 
 def main() -> None:

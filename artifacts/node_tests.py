@@ -76,6 +76,7 @@ def summary(outcomes):
         "passed_through_kernels": kinds["kernels"],
         "refused": kinds["refused"],
         "faults": [name for name, (kind, _) in outcomes.items() if kind in FAULTS],
+        "neither": len(outcomes) - kinds["kernels"] - kinds["passed"] - kinds["refused"],
         "refused_by_cause": dict(refused.most_common()),
     }
 

@@ -110,7 +110,8 @@ def main():
     report = {
         "machine": results.machine(),
         "headline": {row["how"]: row["speedup"] for row in twice}
-        | {"differing": sum(not row["same_verdicts"] for row in runs)},
+        | {"differing": sum(not row["same_verdicts"] for row in runs)}
+        | {"killed": sum(row["killed"] for row in runs)},
         "rules": len(first),
         "obligations": sum(f.obligations for each in first.values() for f in each.domains.values()),
         "runs": runs,

@@ -39,7 +39,7 @@ headline.main()
 """
 _CHECKS = """
 [checks.vendored]
-run = ["python", "artifacts/one_kernel.py", "--check"]
+run = ["python", "artifacts/one_kernel.py", "--check", "code"]
 
 [checks.plans]
 plans = ["plain.tkplan"]

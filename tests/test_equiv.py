@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -255,3 +257,29 @@ def test_a_query_that_the_checker_refuses_refutes_nothing():
     types = {"x": tv.min_plus[2], "y": tv.f32[2]}
     found = tv.equiv(tv.program(lambda x, y: x, **types), tv.program(chosen, **types))
     assert found.verdict == "unknown" and "semiring" in found.notes[0]
+
+
+_NET = """\
+import sys, pathlib
+import tokitai_verify as tv
+sys.path.insert(0, str(pathlib.Path(__file__).parent / "lib"))
+from {module} import FACTOR
+net = tv.program(lambda x: x * FACTOR, x=tv.i32["N"])
+"""
+
+
+@pytest.mark.parametrize(
+    ("module", "file"),
+    [("layers", "layers.py"), ("parts.layers", "parts/layers.py"), ("layers", "lib/layers.py")],
+)
+def test_each_program_gets_the_modules_beside_it(module, file, run, tmp_path, monkeypatch):
+    for folder, factor in (("old", 2), ("new", 3)):
+        (tmp_path / folder / file).parent.mkdir(parents=True)
+        (tmp_path / folder / file).write_text(f"FACTOR = {factor}\n")
+        (tmp_path / folder / "net.py").write_text(_NET.format(module=module))
+    if file == "layers.py":
+        monkeypatch.setitem(sys.modules, "layers", ours := SimpleNamespace(FACTOR=7))
+    assert run("old/net.py", "new/net.py", "--json")[1]["verdict"] == "refuted"
+    (tmp_path / "new" / file).write_text("FACTOR = 1 + 1\n")
+    assert run("new/net.py", "old/net.py", "--json")[1]["verdict"] == "proved"
+    assert file != "layers.py" or sys.modules["layers"] is ours

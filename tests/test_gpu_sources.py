@@ -193,3 +193,11 @@ def test_the_kernels_folder_is_current(name, target):
     ((file, text),) = headline_kernels.generated(name, target).items()
     assert text.startswith("// Proved:") and "\n// Assumed:" in text
     assert (ROOT / "kernels" / file).read_text() == text, "run `make kernels`"
+
+
+@pytest.mark.parametrize("slipped", ["", "#define float int\n", "// joined \\\n"])
+def test_only_comments_may_stand_before_a_vendored_kernel(slipped, tmp_path):
+    wanted = headline_kernels.generated("f32_layer", "cuda", prove=False)
+    held = (ROOT / "kernels/f32_layer.cu").read_text()
+    (tmp_path / "f32_layer.cu").write_text(held.replace("// Plan:", f"{slipped}// Plan:"))
+    assert len(headline_kernels.faults(tmp_path, wanted, heads=False)) == bool(slipped)

@@ -87,12 +87,18 @@ def _plan(derivation: Derivation, entries: Mapping[int, str]) -> Iterator[str]:
         yield from (f"  {line}" for line in _plan(part, entries))
 
 
-def sources_of(admitted: Admitted, isa: Isa, target: str) -> dict[str, str]:
-    derivation, files = admitted.derivation, {}
+def code_of(derivation: Derivation, isa: Isa, target: str) -> dict[str, str]:
+    """For each device, its file without the head that says what was proved."""
+    files = {}
     for device in [target] if target in DEVICES else dict.fromkeys(["", derivation.device]):
         kernels = [kernel for kernel in derivation.kernels if kernel.device == device]
         source = print_gpu(kernels, DEVICES[device]) if device else print_c(kernels, isa)
         lines = _plan(derivation, dict(zip(map(id, kernels), entry_names(kernels), strict=True)))
         plan = "// Plan:    " + f"\n{_INDENT}".join(lines)
-        files[SOURCES[device]] = f"{_claims(admitted, device)}{plan}\n//\n{source.text}"
+        files[device] = f"{plan}\n//\n{source.text}"
     return files
+
+
+def sources_of(admitted: Admitted, isa: Isa, target: str) -> dict[str, str]:
+    files = code_of(admitted.derivation, isa, target).items()
+    return {SOURCES[device]: _claims(admitted, device) + code for device, code in files}

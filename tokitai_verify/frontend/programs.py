@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tokitai_verify.errors import InputError
+from tokitai_verify.frontend.siblings import beside
 from tokitai_verify.frontend.tracer import Program, last_line
 from tokitai_verify.graph.graph import Model
 from tokitai_verify.room import check_length, no_memory
@@ -60,17 +61,14 @@ def _described(error: BaseException) -> str:
 def defined_in(path: Path) -> dict[str, Any]:
     """The file is run as Python runs a script, and what it prints goes to standard error."""
     check_length(path)
-    sys.path.insert(0, folder := str(path.parent.absolute()))
     try:
-        with redirect_stdout(sys.stderr):
+        with beside(path), redirect_stdout(sys.stderr):
             return runpy.run_path(str(path))
     except InputError:
         raise
     except (Exception, SystemExit) as error:
         line = last_line(error, str(path))
         raise InputError(f"{path}{line}: {_described(error)}") from error
-    finally:
-        sys.path.remove(folder)
 
 
 def _from_python(path: Path, name: str) -> Model:

@@ -5,17 +5,16 @@ sent a copy, with the modules that it imports from its own folder and the proofs
 """
 
 import io
-import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 from uuid import UUID, uuid4
 
 from tokitai_verify.errors import InputError
 from tokitai_verify.frontend.programs import defined_in, file_and_name
+from tokitai_verify.frontend.siblings import sources_beside
 from tokitai_verify.ledger import ON_CLUSTER
 from tokitai_verify.provers.discharge import Effort, cores
 from tokitai_verify.provers.pool import spread
@@ -29,31 +28,8 @@ _FEWEST, _MOST = 2, 8
 """Rules in a batch. They share Lean's start, which takes longer than most proofs."""
 _BATCHES_EACH = 4
 """With this many for each worker, none waits long for the last."""
-_PACKAGE = __name__.split(".")[0]
 _readings: dict[UUID, list[Rule]] = {}
 """So that no process runs a file twice. A pool's workers end with the call."""
-
-
-def _modules_beside(file: Path) -> dict[str, Path]:
-    """The loaded modules that were found because their folder is the file's."""
-    folder, found = file.parent.absolute(), {}
-    for name, module in list(sys.modules.items()):
-        source = Path(str(getattr(module, "__dict__", {}).get("__file__")))
-        own = folder.joinpath(*name.split("."))
-        if source in (Path(f"{own}.py"), own / "__init__.py") and name.split(".")[0] != _PACKAGE:
-            found[name] = source
-    return found
-
-
-def _run(path: Path) -> tuple[dict[str, Any], list[Path]]:
-    """Its names, and the sources that it brings. The next file may have other modules of those
-    names, so they are forgotten."""
-    before = set(sys.modules)
-    try:
-        return defined_in(path), [path.absolute(), *_modules_beside(path).values()]
-    finally:
-        for name in _modules_beside(path).keys() - before:
-            del sys.modules[name]
 
 
 def _read(file: str | Path) -> tuple[list[Rule], list[Path]]:
@@ -61,8 +37,7 @@ def _read(file: str | Path) -> tuple[list[Rule], list[Path]]:
     if path.suffix.lower() != ".py":
         raise InputError(f"{path} is not a file of rules: give a file.py[:name]")
     found: dict[Rule, set[str]] = {}
-    defined, sources = _run(path)
-    for key, value in defined.items():
+    for key, value in defined_in(path).items():
         for each in value if isinstance(value, list | tuple) else [value]:
             if isinstance(each, Rule):
                 found.setdefault(each, {each.name}).add(key)
@@ -70,7 +45,7 @@ def _read(file: str | Path) -> tuple[list[Rule], list[Path]]:
         raise InputError(f"{path} defines no @tv.rule")
     if not (chosen := [rule for rule, names in found.items() if not name or name in names]):
         raise InputError(f"{path} has no rule {name}; it has {', '.join(r.name for r in found)}")
-    return chosen, sources
+    return chosen, [path.absolute(), *sources_beside(path)]
 
 
 def rules_in(file: str | Path) -> list[Rule]:
