@@ -50,7 +50,10 @@ def test_a_kill_in_mid_write(own_cache):
 
 def test_a_second_process_proves_and_builds_nothing_and_survives_damage(own_cache):
     assert job().returncode == 0
-    forbid = "import tokitai_verify as t; t.runtime.toolchain._build = t.producers.planner.plan = 0"
+    forbid = (
+        "from tokitai_verify.runtime import toolchain; from tokitai_verify.producers import planner"
+        "; toolchain._build = planner.plan = 0"
+    )
     second = job(forbid)
     assert second.stdout == "0\n", second.stderr
     for name in ("plans", "binaries"):

@@ -27,7 +27,7 @@ PAGES = (
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{n}.md" for n in PAGES), "docs/gpu.md"])
-def test_snippets_run(page, tmp_path, monkeypatch):
+def test_snippets_run(page, tmp_path, monkeypatch, own_registry):
     monkeypatch.chdir(tmp_path)
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert any("assert" in snippet for snippet in snippets)

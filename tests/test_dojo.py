@@ -210,7 +210,7 @@ def test_a_bad_path_is_refused_before_any_work(option, contents, cause, capsys):
 
 def test_kept_proofs_go_to_a_cluster_with_their_rule_and_are_never_replaced(goal):
     paths = [keep_proof(goal.rule, source) for source in (b"one", b"two", b"one")]
-    copies = files._copies(Path("examples/open_goal.py"), [goal.rule])
+    copies = files._copies(Path("examples").absolute(), [], [goal.rule])
     assert [copies[Path(path.name)] for path in paths] == [b"one", b"two", b"one"]
     paths[0].write_text("edited")
     with pytest.raises(tv.InputError, match="was edited"):
