@@ -1,8 +1,9 @@
 """Judge the catalogue of rules afresh on one and two workers, of a pool and of a Dask cluster.
 
-Each is run once more with a worker killed a third of the way through. Every run must give each
-rule the fates that it claims, or the exit status is 1. The cluster is on the loopback interface,
-and its start is not timed. For the times, run it on an idle machine with two cores or more.
+One and two workers take turns, and the best time of each counts: a machine's speed drifts by more
+than a speed-up can bear. Then two run once more, with one killed a third of the way through. Every
+run must give each rule the fates that it claims, or the exit status is 1. The cluster is on the
+loopback interface, and its start is not timed. Run it on an idle machine with two cores or more.
 """
 
 import logging
@@ -22,7 +23,7 @@ from tokitai_verify.provers.discharge import Effort
 from tokitai_verify.rulebook.files import judged_files
 
 QUICK = ("compare", "logic", "selection")
-_RUNS = ((1, False), (2, False), (2, True))
+_ROUNDS = 2
 _SECONDS_INTO_A_JOB = 0.2
 
 
@@ -84,17 +85,31 @@ def run(files, how, workers, kills):
     return {"how": how, "workers": workers, "killed": killer.killed, "seconds": seconds}, verdicts
 
 
+def best(runs):
+    """One row for each way of running, with its best time and its slowest."""
+    ways = {}
+    for each in runs:
+        ways.setdefault((each["how"], each["workers"], each["killed"]), []).append(each)
+    least = {way: min(each["seconds"] for each in rounds) for way, rounds in ways.items()}
+    return [
+        rounds[0]
+        | {"seconds": least[way], "slowest": max(each["seconds"] for each in rounds)}
+        | {"speedup": round(least[way[0], 1, False] / least[way], 2)}
+        | {"same_verdicts": all(each["same_verdicts"] for each in rounds)}
+        for way, rounds in ways.items()
+    ]
+
+
 def main():
     arguments = results.parsed(results.parser(__doc__, "scale.json"))
     files = [file for file in rules.files() if not arguments.quick or file.stem in QUICK]
     lean_install.ensure()
     runs, first, faults = [], None, []
+    turns = [(1, False), (2, False)] * (1 if arguments.quick else _ROUNDS)
     for how in ("pool", "dask"):
-        for workers, kills in _RUNS:
+        for workers, kills in [*turns, (2, True)]:
             row, verdicts = run(files, how, workers, kills)
             first = first or verdicts
-            alone = next((each for each in runs if each["how"] == how), row)
-            row["speedup"] = round(alone["seconds"] / row["seconds"], 2)
             own = [
                 f"{name}: {fault}\n{verdict}"
                 for name, verdict in verdicts.items()
@@ -106,6 +121,7 @@ def main():
             print(runs[-1], file=sys.stderr, flush=True)
     for fault in faults:
         print(f"FAULT: {fault}", file=sys.stderr)
+    runs = best(runs)
     twice = (row for row in runs if row["workers"] == 2 and not row["killed"])
     report = {
         "machine": results.machine(),
