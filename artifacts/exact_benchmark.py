@@ -277,7 +277,7 @@ def headline(report: dict[str, Any]) -> dict[str, float]:
         for name, row in report["products"].items()
         if name in names
     } | {
-        "peers": sum(peer in report["products"]["GF(251)"] for peer in peers),
+        "peers": sum(any(peer in row for row in report["products"].values()) for peer in peers),
         "sparsity_best": max(gains.values()),
         "sparsity_dense": gains["uniform"],
     }

@@ -5,6 +5,7 @@ import hashlib
 import json
 
 import pytest
+import results
 from reproduction import steps
 from reproduction.__main__ import reproduce
 from reproduction.journal import Step
@@ -74,6 +75,21 @@ def test_the_quick_form_shows_what_it_lacks_and_goes_on(project, tmp_path):
         str(file.relative_to(out)): hashlib.sha256(file.read_bytes()).hexdigest() for file in files
     }
     assert out / "gate/gate.html" in files
+
+
+def test_the_quick_form_installs_only_for_what_is_added_to_it(project, tmp_path, monkeypatch):
+    monkeypatch.setattr(steps.Runner, "_install", lambda self, measurement: "no peer")
+    assert reproduce(project, tmp_path / "out", True, ["scale", "tamper"]) == 1
+    found = states(tmp_path / "out")
+    assert (found["scale"], found["tamper"]) == (("failed", "no peer"), ("measured", ""))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", [name for name in steps.QUICK if name != "gate"])
+def test_each_of_our_quick_measurements_makes_its_table(name, tmp_path):
+    ours = load_project(results.ROOT / "obligations/claims.toml")
+    status = reproduce(ours, tmp_path / "out", True, [name])
+    assert (states(tmp_path / "out")[name], status) == (("measured", ""), 0)
 
 
 def test_a_result_that_makes_no_table_fails_its_step(project, tmp_path):

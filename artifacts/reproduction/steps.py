@@ -21,7 +21,7 @@ from tokitai_verify.gate.project import Measurement, Project
 from tokitai_verify.runtime.gpu.device import any_gpu
 
 QUICK = ("speed", "exact", "sparse", "rules", "mutation", "tamper", "support", GATE)
-"""What fits in ten minutes on two cores, with no download."""
+"""What fits in ten minutes on two cores, and needs nothing beyond the `dev` extra."""
 _COMMAND = Path(sys.executable).with_name("tokitai-prove")
 _ALONE = {"timm"}
 """It would bring torchvision, which the export does not use and which pins another PyTorch."""
@@ -86,7 +86,8 @@ class Runner:
                 any_gpu()
             except ToolchainError as error:
                 return Step("not measured", f"there is no GPU: {error}")
-        if fault := self._install(measurement):
+        spared = self.journal.form == "quick" and name in QUICK
+        if not spared and (fault := self._install(measurement)):
             return Step("failed", fault)
         if self.journal.form == "full":
             before = self._written(name)
